@@ -1,0 +1,41 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: help setup demo test test-system lint format clean
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## /{printf "  %-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
+
+setup: .venv/.built ## Make .venv and build the extension
+
+.venv/.installed: pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	touch $@
+
+.venv/.built: .venv/.installed setup.py $(wildcard ext/*)
+	$(BIN)/python setup.py --quiet build_ext --inplace
+	touch $@
+
+demo: setup ## Watch a small bundled training job
+	$(BIN)/dstop demo
+
+test: setup ## Run the tests that need only Python and gcc
+	$(BIN)/pytest -n 2 --ignore tests/system
+
+test-system: setup ## Run the tests that need tmux, QEMU, real trainers and more; a missing tool fails
+	$(BIN)/pytest tests/system
+
+lint: setup ## Run ruff, cython-lint, mypy and import-linter
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	PATH="$(BIN):$$PATH" cython-lint $(wildcard ext/*.pyx ext/*.pxd)
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+format: setup ## Format the code
+	$(BIN)/ruff check --quiet --fix-only .
+	$(BIN)/ruff format --quiet .
+
+clean: ## Remove .venv and what was built
+	rm -rf .venv build dist dstop.egg-info dstop/_ext/*.so

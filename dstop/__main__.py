@@ -1,0 +1,3 @@
+from dstop.cli.main import main
+
+raise SystemExit(main())

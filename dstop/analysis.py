@@ -1,0 +1,40 @@
+"""Records in, figures and findings out. The screen, reports and exports all read this, live or from a file."""
+
+from collections.abc import Iterable
+
+from dstop.diagnose.diagnosis import Diagnosis
+from dstop.records import Record
+from dstop.records.facts import KernelLine, ProcessEnd
+from dstop.records.finding import Finding
+from dstop.records.progress import Output
+from dstop.records.sample import Sample
+from dstop.timeline.history import LIVE_ROWS
+from dstop.timeline.timeline import Timeline
+
+
+class Analysis:
+    def __init__(self, capacity: int = LIVE_ROWS) -> None:
+        self.timeline = Timeline(capacity)
+        self.diagnosis = Diagnosis(self.timeline)
+
+    def add(self, records: Iterable[Record]) -> None:
+        """How the records are split into calls makes no difference."""
+        for record in records:
+            self.timeline.add(record)
+            match record:
+                case Sample():
+                    self.diagnosis.check()
+                case Output(notable=True) | KernelLine():
+                    self.diagnosis.read_line(record.text)
+                case ProcessEnd():
+                    self.diagnosis.check(final=not record.worker)
+                case Finding():
+                    self.diagnosis.adopt(record)
+
+    def finish(self) -> None:
+        """No more records will come."""
+        self.diagnosis.check(final=True)
+
+    def restate(self, before_t: float) -> list[Record]:
+        """The epochs and findings before `before_t`, for a file that holds no records from that time."""
+        return [*self.timeline.epochs.restate(before_t), *self.diagnosis.restate(before_t)]

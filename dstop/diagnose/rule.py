@@ -1,0 +1,21 @@
+"""What a rule is."""
+
+from collections.abc import Iterable
+
+from dstop.records.finding import Finding
+from dstop.timeline.timeline import Timeline
+
+
+class Rule:
+    """One instance follows one run, so it may keep state. It sees records only, which makes replay equal live."""
+
+    period_s = 1.0  # how often `check` is asked, in the run's own time
+    raise_after_s = 0.0  # how long a finding must keep being returned before it is shown
+    clear_after_s = 0.0  # how long it must stay away before it counts as over
+
+    def read_line(self, text: str, timeline: Timeline) -> None:
+        """A notable line of the trainer's output, or a line of the kernel's log."""
+
+    def check(self, timeline: Timeline) -> Iterable[Finding]:
+        """What holds now: nothing when all is well or an input is missing. Leave `t` at 0 unless the onset is known."""
+        raise NotImplementedError

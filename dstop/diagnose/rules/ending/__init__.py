@@ -1,0 +1,5 @@
+"""Rules about ending."""
+
+from dstop.diagnose.rule import Rule
+
+RULES: tuple[type[Rule], ...] = ()

@@ -1,0 +1,1 @@
+"""Every number that a rule judges by, one module per subject."""

@@ -1,0 +1,13 @@
+"""Errors that end a command with one line and no traceback."""
+
+
+class DstopError(Exception):
+    """dstop could not do its work. The message names the cause."""
+
+    exit_status = 1
+
+
+class UsageError(DstopError):
+    """The call itself is wrong."""
+
+    exit_status = 2

@@ -1,0 +1,27 @@
+"""The frozen types that flow from the machine, the trainer or a file to everything else."""
+
+from dstop.records.base import Start
+from dstop.records.facts import Facts, KernelLine, ProcessEnd
+from dstop.records.finding import Finding
+from dstop.records.framework import Framework
+from dstop.records.gpu import GpuInventory, GpuSample
+from dstop.records.progress import Output, Plan, Progress, ProgressSource
+from dstop.records.sample import ProcessTable, Resources, Sample
+
+Record = (
+    Start
+    | Facts
+    | Framework
+    | Sample
+    | ProcessTable
+    | Resources
+    | GpuInventory
+    | GpuSample
+    | Plan
+    | ProgressSource
+    | Progress
+    | Output
+    | KernelLine
+    | ProcessEnd
+    | Finding
+)

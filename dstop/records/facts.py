@@ -1,0 +1,60 @@
+"""What is read once or rarely about the job and its machine, and how the job ended."""
+
+from dstop.records.base import Tagged, Value
+
+
+class JobFacts(Value, frozen=True):
+    pid: int
+    name: str  # as a person would call it: the script or module, else the program
+    command: tuple[str, ...]
+    age_s: float  # at t = 0
+    comm: str | None = None  # the name in the kernel's log
+    folder: str | None = None
+    environment: dict[str, str] = {}  # allow-listed variables only
+    allowed_cores: int | None = None  # by affinity and cpuset
+    cgroup: str | None = None
+    in_container: bool = False
+    slurm_job: str | None = None
+    limits: dict[str, int] = {}  # finite soft rlimits, by name
+
+
+class HostFacts(Value, frozen=True):
+    name: str
+    kernel: str
+    cores: int
+    distribution: str | None = None
+    cpu_model: str | None = None
+    huge_pages: dict[str, str] = {}  # "enabled", "defrag": the chosen word
+    settings: dict[str, str] = {}  # sysctls such as vm.swappiness
+
+
+class Facts(Tagged, frozen=True, tag="facts"):
+    """Sent first, and again when something in it changes."""
+
+    t: float
+    job: JobFacts
+    host: HostFacts
+    # Why a signal cannot be seen, in words: "pressure", "swap", "io", "cgroup", "shared-memory", "exit-status", ...
+    missing: dict[str, str] = {}
+
+
+class ProcessEnd(Tagged, frozen=True, tag="end"):
+    """The job ended or, with `worker` set, one of its descendants was killed by a signal."""
+
+    t: float
+    pid: int
+    code: int | None = None  # both None: the status could not be read
+    signal: str | None = None  # "SIGKILL"
+    method: str | None = None  # how the status was read
+    worker: bool = False
+    # Read just after the end, when no sample can be taken any more.
+    host_oom_kills: int | None = None
+    cgroup_ooms: int | None = None
+    cgroup_oom_kills: int | None = None
+
+
+class KernelLine(Tagged, frozen=True, tag="kernel"):
+    """An OOM or Xid line of the kernel's log."""
+
+    t: float | None  # None: from a saved log
+    text: str

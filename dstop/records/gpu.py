@@ -1,0 +1,58 @@
+"""Raw readings of the GPUs."""
+
+from typing import Literal
+
+from dstop.records.base import Tagged, Value
+
+Basis = Literal["measured", "inferred", "unavailable"]
+
+
+class GpuDevice(Value, frozen=True):
+    index: int
+    name: str
+    memory_total_kib: int | None = None
+    power_limit_mw: int | None = None
+    max_sm_clock_mhz: int | None = None
+    minor: int | None = None
+
+
+class GpuInventory(Tagged, frozen=True, tag="gpus"):
+    """The driver and its cards. Sent first, and again when the driver's state changes."""
+
+    t: float
+    state: Literal["ok", "no-driver", "mismatch", "hung", "crashed", "failed"]
+    reason: str | None = None  # in words, unless ok
+    driver: str | None = None
+    max_cuda_version: str | None = None  # the newest that the driver supports, not what is installed
+    devices: tuple[GpuDevice, ...] = ()
+    simulated: bool = False
+
+
+class GpuProcess(Value, frozen=True):
+    pid: int | None
+    name: str | None
+    in_job: bool
+    percent: int | None = None
+    memory_kib: int | None = None
+
+
+class GpuReading(Value, frozen=True):
+    index: int
+    percent: int | None = None
+    memory_used_kib: int | None = None
+    power_mw: int | None = None
+    temperature_c: int | None = None
+    sm_clock_mhz: int | None = None
+    pstate: int | None = None
+    throttle_reasons: int | None = None  # NVML's bit mask
+    processes: tuple[GpuProcess, ...] = ()
+    basis: Basis = "measured"  # how far `processes` tells the job from the others
+    note: str | None = None  # why it is not "measured"
+    fault: str | None = None  # the card is lost or needs a reset
+
+
+class GpuSample(Tagged, frozen=True, tag="gpu-sample"):
+    """At most one a second, and none while the driver does not answer."""
+
+    t: float
+    readings: tuple[GpuReading, ...]

@@ -1,0 +1,64 @@
+"""What the trainer itself reports."""
+
+from typing import Literal
+
+from dstop.records.base import Tagged, Value
+
+PhaseKind = Literal["train", "validation", "test", "metrics"]
+
+
+class Usage(Value, frozen=True):
+    """What the job used during the watched part of a phase."""
+
+    watched_s: float
+    gpu_percent: float | None = None
+    system_cores: float | None = None
+    peak_resident_bytes: float | None = None
+
+
+class Progress(Tagged, frozen=True, tag="progress"):
+    """The state of one phase of one epoch, as printed."""
+
+    t: float | None  # None: printed before dstop attached, or read from a saved log
+    phase: PhaseKind
+    epoch: int | None = None
+    step: int | None = None
+    total: int | None = None
+    elapsed_s: float | None = None
+    loss: float | None = None  # always finite, since JSON has no NaN
+    broken_loss: Literal["nan", "inf"] | None = None
+    epochs: int | None = None
+    dataset: str | None = None
+    done: bool = False
+    estimated: bool = False
+    usage: Usage | None = None  # only where a phase is restated without its samples
+
+
+class ProgressSource(Tagged, frozen=True, tag="source"):
+    """Where progress comes from. Sent again when that changes."""
+
+    t: float | None
+    kind: Literal["file", "tee", "tmux", "screen", "events", "log", "run"] | None
+    detail: str  # the file or pane; with no source, what to do to get one
+
+
+class Plan(Tagged, frozen=True, tag="plan"):
+    """What the trainer's flags and data say that it will do."""
+
+    t: float
+    epochs: int | None = None
+    batch_size: int | None = None  # per GPU
+    batch_flag: str | None = None  # "--train_batch_size"
+    train_rows: int | None = None
+    dev_batch_size: int | None = None
+    dev_rows: tuple[int, ...] = ()
+    checkpoint_folder: str | None = None
+    flags: dict[str, str] = {}
+
+
+class Output(Tagged, frozen=True, tag="output"):
+    """A line of the trainer's output, or text glued to a progress line, without escape codes."""
+
+    t: float | None  # None: as for Progress
+    text: str
+    notable: bool = False  # it holds one of NOTABLE_WORDS

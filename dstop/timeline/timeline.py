@@ -1,0 +1,133 @@
+"""Everything known about a run, built from its records in the order they came."""
+
+from collections import deque
+
+from dstop.records import Record
+from dstop.records.base import Start
+from dstop.records.facts import Facts, KernelLine, ProcessEnd
+from dstop.records.framework import Framework
+from dstop.records.gpu import GpuInventory, GpuSample
+from dstop.records.progress import Output, Plan, Progress, ProgressSource
+from dstop.records.sample import ProcessTable, Resources, Sample
+from dstop.timeline.epochs import Epochs
+from dstop.timeline.figures import Figures, core_system_percent, derive
+from dstop.timeline.gpus import Gpus
+from dstop.timeline.history import LIVE_ROWS, History, Track
+from dstop.timeline.processes import ProcessRow, process_rows
+
+OUTPUT_LINES = 1000
+# A longer silence is drawn as a gap. A machine that thrashes can delay a sample by some seconds.
+GAP_INTERVALS = 5
+SHORTEST_GAP_S = 10.0
+
+
+class Timeline:
+    def __init__(self, capacity: int = LIVE_ROWS) -> None:
+        self.start: Start | None = None  # None for a saved log
+        self.facts: Facts | None = None
+        self.framework: Framework | None = None
+        self.resources: Resources | None = None
+        self.end: ProcessEnd | None = None
+        self.worker_ends: deque[ProcessEnd] = deque(maxlen=64)
+
+        self.began_t = 0.0  # of the first sample
+        self.t = 0.0  # of the newest sample, or of the job's end
+        self.samples = 0
+        self.sample: Sample | None = None
+        self.latest = Figures()
+        self.history = History(Figures, capacity)
+        self.processes: Track[tuple[ProcessRow, ...]] = Track(128)
+        self.gpus = Gpus(capacity)
+        self.epochs = Epochs()
+        self.output: deque[Output] = deque(maxlen=OUTPUT_LINES)
+        self.kernel_lines: deque[KernelLine] = deque(maxlen=64)
+
+        self._core_samples: Track[tuple[Sample, Sample]] = Track(256)
+        self._table: ProcessTable | None = None
+
+    @property
+    def duration_s(self) -> float:
+        return self.t - self.began_t
+
+    @property
+    def interval_s(self) -> float:
+        return self.start.interval_s if self.start else 1.0
+
+    @property
+    def simulated(self) -> str | None:
+        """What in this run was not measured, in words."""
+        if self.start and self.start.simulated:
+            return self.start.simulated
+        return "simulated GPU" if self.gpus.inventory and self.gpus.inventory.simulated else None
+
+    def mean(self, field: str, last_s: float) -> float | None:
+        return self.history.mean(field, self.t - last_s, self.t)
+
+    def core_system_percent(self, t: float) -> bytes:
+        """Sys time of each of the host's cores around `t`."""
+        pair = self._core_samples.at(t)
+        return core_system_percent(*pair) if pair else b""
+
+    def add(self, record: Record) -> None:
+        match record:
+            case Sample():
+                self._add_sample(record)
+            case GpuSample():
+                self.gpus.add(record)
+            case Progress():
+                self.epochs.add(record)
+            case Output():
+                self.output.append(record)
+            case ProcessTable():
+                self.processes.append(record.t, process_rows(self._table, record, self.gpus))
+                self._table = record
+            case ProcessEnd(worker=True):
+                self.worker_ends.append(record)
+            case ProcessEnd():
+                self.end = record
+                self.t = max(self.t, record.t)
+            case KernelLine():
+                self.kernel_lines.append(record)
+            case _:
+                self._set(record)
+
+    def _set(self, record: Record) -> None:
+        match record:
+            case Resources():
+                self.resources = record
+            case Start():
+                self.start = record
+            case Facts():
+                self.facts = record
+            case Framework():
+                self.framework = record
+            case GpuInventory():
+                self.gpus.set_inventory(record)
+            case Plan():
+                self.epochs.plan = record
+            case ProgressSource():
+                self.epochs.source = record
+
+    def _add_sample(self, sample: Sample) -> None:
+        before, t = self.sample, sample.t
+        if before is not None and t <= before.t:
+            return
+        seconds = t - before.t if before else 0.0
+        figures = derive(before, sample)
+        figures.gpu_percent = self.gpus.job_percent(t)
+        self.epochs.tick(t, seconds, figures, len(self.gpus.used))
+        if phase := self.epochs.current:
+            figures.steps_per_s = self.epochs.steps_per_s
+            figures.reference_steps_per_s = self.epochs.reference_steps_per_s
+            figures.step = phase.steps
+            if phase.kind == "train" and phase.loss is not None and abs(phase.loss) < 1e30:
+                figures.loss = phase.loss
+
+        if before is None:
+            self.began_t = t
+        else:
+            after_gap = seconds > max(SHORTEST_GAP_S, GAP_INTERVALS * self.interval_s)
+            self.history.append(t - self.interval_s if after_gap else before.t, t, figures)
+            self._core_samples.append(t, (before, sample))
+        self.sample, self.latest, self.t = sample, figures, t
+        self.samples += 1

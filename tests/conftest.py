@@ -1,0 +1,43 @@
+import contextlib
+import os
+import signal
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.tmux import Tmux
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=60, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def spawn():
+    """Popen, in a process group of its own that is killed when the test ends."""
+    started = []
+
+    def start(command, **options):
+        options.setdefault("stdin", subprocess.DEVNULL)
+        started.append(subprocess.Popen(list(map(str, command)), start_new_session=True, **options))
+        return started[-1]
+
+    yield start
+    for process in started:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        with process:
+            process.wait()
+
+
+@pytest.fixture
+def tmux():
+    # A socket's path must be short, which tmp_path is not.
+    with tempfile.TemporaryDirectory() as folder:
+        server = Tmux(Path(folder) / "tmux")
+        yield server
+        server.close()
