@@ -1,57 +1,130 @@
 """Runs the rules over a timeline and keeps what they found."""
 
-from msgspec.structs import replace
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 
-from dstop import text
+from dstop.diagnose.episodes import Episodes
+from dstop.diagnose.healthy import healthy_line
+from dstop.diagnose.ranking import rank, worst_first
+from dstop.diagnose.rule import Rule
 from dstop.diagnose.rules import RULES
 from dstop.records.finding import Finding
 from dstop.timeline.timeline import Timeline
 
-_SEVERITIES = ("critical", "warning", "info")
+# A tick may come a little early, and should not put a check off to the next one.
+_EARLIEST = 0.9
+# Rates need two samples. Every rule is asked at both, so that what holds at attach is dated from the start.
+_FIRST_SAMPLES = 2
+
+
+@dataclass(slots=True)
+class _Streak:
+    """A finding that a rule has kept returning."""
+
+    onset: float
+    first_t: float
+    last_t: float
+    raised: bool = False
+    active: bool = True  # False while the rule reports it as over
+
+
+@dataclass(slots=True)
+class _Runner:
+    rule: Rule
+    due_t: float = -math.inf
+    streaks: dict[str, _Streak] = field(default_factory=dict)
 
 
 class Diagnosis:
-    def __init__(self, timeline: Timeline) -> None:
-        self.spikes: list[tuple[float, float]] = []  # begin and end of each sys-time spike, oldest first
-        self.seconds_to_oom: float | None = None
+    def __init__(self, timeline: Timeline, rules: Iterable[type[Rule]] = RULES) -> None:
         self.revision = 0  # rises whenever a finding is raised, changed or cleared
         self._timeline = timeline
-        self._rules = [rule() for rule in RULES]
-        self._active: dict[str, Finding] = {}
-        self._past: list[Finding] = []
+        self._runners = [_Runner(rule()) for rule in rules]
+        self._readers = [r.rule for r in self._runners if type(r.rule).read_line is not Rule.read_line]
+        self._episodes: defaultdict[str, Episodes] = defaultdict(Episodes)
+        self.spikes: list[tuple[float, float]] = []  # begin and end of each sys-time spike, oldest first
+        self.seconds_to_oom: float | None = None
 
     @property
     def findings(self) -> list[Finding]:
-        """All that were raised, worst first."""
-        return sorted([*self._active.values(), *self._past], key=lambda f: _SEVERITIES.index(f.severity))
+        """All that were raised, one for each id, worst first."""
+        return sorted((episodes.entry() for episodes in self._episodes.values()), key=worst_first)
 
     def active_at(self, t: float) -> list[Finding]:
-        """Those that held at `t`, worst first."""
-        return [f for f in self.findings if f.t <= t and (f.until is None or t < f.until)]
+        """Those that held at `t`, as they were worded then, worst first."""
+        return sorted(filter(None, (episodes.at(t) for episodes in self._episodes.values())), key=rank)
 
     def healthy_line(self, t: float) -> str:
         """The verdict at `t` when no finding leads."""
-        figures = self._timeline.history.at(t)
-        return f"training, {text.rate(figures.steps_per_s)} steps/s" if figures and figures.steps_per_s else "running"
+        return healthy_line(self._timeline, t)
 
     def read_line(self, line: str) -> None:
-        for rule in self._rules:
+        for rule in self._readers:
             rule.read_line(line, self._timeline)
 
     def check(self, *, final: bool = False) -> None:
-        """Ask the rules that are due; with `final`, all of them, because no more records will come."""
-        now = self._timeline.t
-        found = {finding.id: finding for rule in self._rules for finding in rule.check(self._timeline)}
-        for key in self._active.keys() - found.keys():
-            self._past.append(replace(self._active.pop(key), until=now))
-        for key, finding in found.items():
-            self._active[key] = replace(finding, t=self._active[key].t if key in self._active else finding.t or now)
-        self.revision += 1
+        """Ask the rules that are due; with `final`, all of them, because no more samples will come."""
+        timeline = self._timeline
+        now = timeline.t
+        everyone = final or timeline.samples <= _FIRST_SAMPLES
+        for runner in self._runners:
+            if now >= runner.due_t or everyone:
+                rule = runner.rule
+                runner.due_t = now + rule.period_s * _EARLIEST
+                found = () if rule.ends_with_job and timeline.end else rule.check(timeline)
+                if found or runner.streaks:
+                    self._follow(runner, found, final)
 
     def adopt(self, finding: Finding) -> None:
-        """Take a finding from a file that lacks the records behind it."""
-        self._past.append(finding)
+        """Take a finding from a file that lacks the records behind it. A rule that finds it again carries it on."""
+        self.revision += self._episodes[finding.id].hold(finding, finding.t, finding.t)
 
     def restate(self, before_t: float) -> list[Finding]:
         """The findings that a file which starts at `before_t` could not derive."""
-        return [finding for finding in self.findings if finding.t < before_t]
+        return [episode for episodes in self._episodes.values() for episode in episodes.kept if episode.t < before_t]
+
+    def _follow(self, runner: _Runner, found: Iterable[Finding], final: bool) -> None:
+        rule, streaks, now = runner.rule, runner.streaks, self._timeline.t
+        returned = set()
+        for finding in found:
+            returned.add(finding.id)
+            streak = streaks.get(finding.id)
+            if streak is None or (finding.active and not streak.active):
+                streak = streaks[finding.id] = self._begin_streak(finding)
+            streak.last_t, streak.active = now, finding.active
+            if streak.raised or not finding.active or self._is_ripe(rule, streak, final):
+                streak.raised = True
+                self.revision += self._episodes[finding.id].hold(finding, streak.onset, now)
+        for finding_id in [key for key in streaks if key not in returned]:
+            streak = streaks[finding_id]
+            if not streak.raised:
+                del streaks[finding_id]
+            elif self._timeline.end or now - streak.last_t >= rule.clear_after_s:
+                self._clear(finding_id, streaks.pop(finding_id))
+
+    def _begin_streak(self, finding: Finding) -> _Streak:
+        timeline = self._timeline
+        first_t = timeline.began_t if timeline.samples <= _FIRST_SAMPLES and not timeline.end else timeline.t
+        onset = min(max(finding.t, timeline.began_t), timeline.t) if finding.t else first_t
+        return _Streak(onset, first_t, timeline.t)
+
+    def _is_ripe(self, rule: Rule, streak: _Streak, final: bool) -> bool:
+        timeline = self._timeline
+        if timeline.t - streak.first_t >= rule.raise_after_s:
+            return True
+        return final and (not timeline.samples or (rule.at_a_glance and streak.first_t == timeline.began_t))
+
+    def _clear(self, finding_id: str, streak: _Streak) -> None:
+        timeline, episodes = self._timeline, self._episodes.get(finding_id)
+        if episodes is None:
+            return
+        # A kill is explained anew when the kernel's line follows it; the first explanation then never held.
+        if streak.first_t == timeline.t and episodes.kept[-1].t == streak.onset:
+            episodes.withdraw()
+            if not episodes.kept:
+                del self._episodes[finding_id]
+            self.revision += 1
+        else:
+            self.revision += episodes.close(timeline.t)

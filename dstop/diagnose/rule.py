@@ -12,10 +12,16 @@ class Rule:
     period_s = 1.0  # how often `check` is asked, in the run's own time
     raise_after_s = 0.0  # how long a finding must keep being returned before it is shown
     clear_after_s = 0.0  # how long it must stay away before it counts as over
+    at_a_glance = False  # say it even if the watch was shorter than `raise_after_s`, provided that it held throughout
+    ends_with_job = False  # it describes a living process, so the job's end closes it
 
     def read_line(self, text: str, timeline: Timeline) -> None:
         """A notable line of the trainer's output, or a line of the kernel's log."""
 
     def check(self, timeline: Timeline) -> Iterable[Finding]:
-        """What holds now: nothing when all is well or an input is missing. Leave `t` at 0 unless the onset is known."""
+        """What holds now: nothing when all is well or an input is missing.
+
+        Leave `t` at 0 unless the onset is known. Set `until` to report something that is over already.
+        A saved log has no samples, and is checked once, at its end.
+        """
         raise NotImplementedError

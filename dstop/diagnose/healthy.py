@@ -1,0 +1,60 @@
+"""The verdict when no finding leads. It claims no more than the records show."""
+
+from dstop import text
+from dstop.records.progress import PhaseKind
+from dstop.timeline.phase import Phase
+from dstop.timeline.timeline import Timeline
+
+_DOING: dict[PhaseKind, str] = {
+    "train": "training",
+    "validation": "validating",
+    "test": "testing",
+    "metrics": "computing metrics",
+}
+_SMOOTHING_S = 5.0
+_MOST_CARDS_NAMED = 4
+
+
+def healthy_line(timeline: Timeline, t: float) -> str:
+    epochs = timeline.epochs
+    if not timeline.samples:
+        return "starting to watch" if timeline.start else _about_log(epochs.current)
+    if timeline.end and t >= timeline.end.t:
+        return "the job has ended"
+    phase = epochs.current if t >= timeline.t else epochs.phase_at(t)
+    figures = timeline.latest if t >= timeline.t else timeline.history.at(t)
+    if figures is None:
+        return "nothing was recorded at this time"
+    place = _place(timeline, t)
+    if phase is None:
+        if epochs.source and epochs.source.kind:
+            return f"running{place}, no step printed yet"
+        return f"running{place}, steps not visible"
+    if phase.finished and (phase.ended_t is None or phase.ended_t <= t):
+        return f"running{place}, done {_DOING[phase.kind]}{_of_epoch(phase)}"
+    rate = f", {text.rate(figures.steps_per_s)} steps/s" if figures.steps_per_s else ""
+    return f"{_DOING[phase.kind]}{place}{rate}"
+
+
+def _about_log(last: Phase | None) -> str:
+    if last is None:
+        return "the log shows no progress, and no problem that dstop knows"
+    rate = f" at {text.rate(last.steps_per_s)} steps/s" if last.steps_per_s else ""
+    return f"the log shows no problem; it ends while {_DOING[last.kind]}{_of_epoch(last)}{rate}"
+
+
+def _of_epoch(phase: Phase) -> str:
+    return "" if phase.epoch is None else f" epoch {phase.epoch}"
+
+
+def _place(timeline: Timeline, t: float) -> str:
+    """The cards that the job holds and its share of them, or else the cores that it uses."""
+    begin = t - _SMOOTHING_S
+    cards = [card for card in timeline.gpus.used if card.history.greatest("job_memory_bytes", begin, t)]
+    share = timeline.history.mean("gpu_percent", begin, t)
+    if cards and share is not None:
+        indexes = ", ".join(str(card.device.index) for card in cards)
+        names = f"{len(cards)} GPUs" if len(cards) > _MOST_CARDS_NAMED else f"GPU{'s' * (len(cards) > 1)} {indexes}"
+        return f" on {names} at {text.percent(share)}"
+    user, system = (timeline.history.mean(field, begin, t) for field in ("user_cores", "system_cores"))
+    return "" if user is None or system is None else f" with {text.cores(user + system)} cores busy"

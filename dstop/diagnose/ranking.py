@@ -1,0 +1,61 @@
+"""The order in which findings are shown."""
+
+from dstop.records.finding import Finding, Severity
+
+SEVERITIES: tuple[Severity, ...] = ("critical", "warning", "info")
+
+# Within one severity, a cause stands above what it leads to.
+CAUSES_FIRST = (
+    # What kills a job.
+    "gpu-fault",
+    "gpu-oom",
+    "oom-killed",
+    "shm-exhausted",
+    "disk-full",
+    "fd-exhausted",
+    # How it ended.
+    "time-limit",
+    "hangup",
+    "killed",
+    "collective-timeout",
+    "crashed",
+    "ended-unexplained",
+    "finished-not-exited",
+    "finished",
+    # What wastes the whole run.
+    "oom-forecast",
+    "cpu-only-build",
+    "gpu-hidden",
+    "cuda-library-missing",
+    "cuda-init-failed",
+    "gpu-not-used",
+    "loss-not-finite",
+    # What slows it.
+    "swap-thrash",
+    "sys-time-spike",
+    "cpu-throttled",
+    "cpu-contended",
+    "io-bound",
+    "gpu-throttled",
+    "gpu-contended",
+    # How that shows.
+    "stalled",
+    "gpu-starved",
+    "slow-epoch",
+    # What could be better.
+    "gpu-mismatch",
+    "small-batch",
+    "gpu-idle",
+)
+_PLACES = {finding_id: place for place, finding_id in enumerate(CAUSES_FIRST)}
+
+
+def rank(finding: Finding) -> tuple[int, int]:
+    """A sort key for findings that hold together. An id from a newer dstop's recording comes last."""
+    return SEVERITIES.index(finding.severity), _PLACES.get(finding.id, len(_PLACES))
+
+
+def worst_first(finding: Finding) -> tuple[int, bool, int]:
+    """A sort key for all of a run's findings: within a severity, those that still hold lead."""
+    severity, place = rank(finding)
+    return severity, not finding.active, place
