@@ -9,7 +9,7 @@ class Library(Value, frozen=True):
     soname: str
     state: Literal["mapped", "findable", "missing"]  # findable: on the job's search path, not loaded
     path: str | None = None  # when missing: a copy off the search path, if there is one
-    other_versions: tuple[str, ...] = ()
+    other_versions: tuple[str, ...] = ()  # when missing: "10.1" for a libcudart.so.10.1 anywhere on the machine
 
 
 class Framework(Tagged, frozen=True, tag="framework"):
@@ -19,7 +19,12 @@ class Framework(Tagged, frozen=True, tag="framework"):
     name: str | None = None  # "TensorFlow", "PyTorch", "JAX"
     version: str | None = None
     python: str | None = None
-    gpu_build: bool | None = None
+    gpu_build: bool | None = None  # for NVIDIA's GPUs; None also for a build for other makers' devices
     cuda_version: str | None = None  # the one that the build needs
-    needed: tuple[Library, ...] = ()
+    needed: tuple[Library, ...] = ()  # from the CUDA toolkit and cuDNN
     mapped_cuda_libraries: tuple[str, ...] = ()
+    driver_library: Library | None = None  # libcuda.so.1, for a GPU build
+    gpu_context: bool | None = None  # whether a GPU's device file is mapped
+    nvidia_cards: int | None = None  # on the PCI bus, with or without a driver
+    also_loaded: tuple[str, ...] = ()  # further frameworks in the same process
+    reason: str | None = None  # why nothing is known, in words

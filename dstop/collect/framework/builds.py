@@ -1,0 +1,123 @@
+"""Which frameworks a process has loaded, and what the files beside them say about their builds."""
+
+import re
+from os.path import basename, dirname
+from typing import NamedTuple
+
+from dstop.collect.framework.elf import read_linkage
+from dstop.collect.framework.files import Files
+from dstop.collect.framework.process import CUDA_LIBRARY, Process
+
+# TensorFlow stays on the CPU unless it can open every one of these.
+_TENSORFLOW_LIBRARIES = ("cudart", "cublas", "cufft", "curand", "cusolver", "cusparse", "cudnn")
+_TENSORFLOW_CONFIGS = ("external/local_config_cuda/cuda/cuda/cuda_config.h", "third_party/gpus/cuda/cuda_config.h")
+_TENSORFLOW_PACKAGE = re.compile(
+    r"(?:\w+_)?(?:tensorflow|tf_nightly)(_gpu|_cpu|_rocm)?-(\d[\w.+]*?)(?:-py.*)?\.\w+-info$"
+)
+
+
+class Build(NamedTuple):
+    name: str
+    version: str | None
+    gpu_build: bool | None
+    packages: str  # the site-packages folder
+    cuda_version: str | None = None
+    needed: tuple[str, ...] = ()  # sonames
+    loaders: tuple[str, ...] = ()  # the framework's own objects, whose run paths lead to those
+    finds_wheels: bool = False  # it looks into pip's nvidia-* packages by itself
+
+
+def find_builds(process: Process, files: Files) -> list[Build]:
+    """The likeliest trainer first. TensorFlow is last because others import it for its data loading and logging."""
+    found = (_pytorch(process, files), _jax(process, files), _tensorflow(process, files))
+    return sorted(filter(None, found), key=lambda build: build.gpu_build is False)
+
+
+def has_framework(process: Process) -> bool:
+    return process.find(r"/(?:libtorch|libtensorflow|_pywrap_tensorflow|jaxlib/)") is not None
+
+
+def python_version(process: Process, files: Files) -> str | None:
+    named = f"{basename(process.program)} {basename(process.find(r'/libpython[23]') or '')}"
+    short = _first(r"python(\d\.\d+)", named)
+    if short is None:
+        return None
+    headers = files.glob(f"{dirname(dirname(process.program))}/include", f"python{short}*/patchlevel.h")
+    return (_first(r'PY_VERSION\s+"([\w.+]+)"', files.text(headers[0])) if headers else None) or short
+
+
+def _first(pattern: str, text: str) -> str | None:
+    match = re.search(pattern, text, re.MULTILINE)
+    return match[1] if match else None
+
+
+def _pytorch(process: Process, files: Files) -> Build | None:
+    library = process.find(r"/torch/(?:lib/libtorch_python\.so|_C\.[^/]*so)$")
+    if library is None:
+        return None
+    packages = library.rpartition("/torch/")[0]
+    source = files.text(f"{packages}/torch/version.py")
+    version = _first(r"""^__version__ = ['"]([\w.+]+)""", source)
+    cuda = _first(r"""^cuda\b[^=\n]*= ['"]([\d.]+)""", source)
+    if cuda is None:
+        other_maker = _first(r"""^(hip|xpu)\b[^=\n]*= ['"]""", source) or process.find(r"/(?:torch_xla|libtpu)")
+        return Build("PyTorch", version, False if version and not other_maker else None, packages)
+    loaders = tuple(filter(None, (process.find(r"/libtorch_cuda\.so$"), library)))
+    needed = tuple(name for name in read_linkage(files, loaders[0]).needed if CUDA_LIBRARY.match(name))
+    return Build("PyTorch", version, True, packages, cuda, needed, loaders, finds_wheels=True)
+
+
+def _jax(process: Process, files: Files) -> Build | None:
+    library = process.find(r"/jaxlib/")
+    if library is None:
+        return None
+    packages = library.rpartition("/jaxlib/")[0]
+    version = _first(r"""^_+version_* = ['"]([\w.+]+)""", files.text(f"{packages}/jaxlib/version.py"))
+    plugins = " ".join([*files.names(f"{packages}/jax_plugins"), process.find(r"/jax_plugins/") or ""])
+    if major := _first(r"xla_cuda(\d+)", plugins):
+        needed = (f"libcudart.so.{major}", f"libcublas.so.{major}") if major != "11" else ()
+        return Build("JAX", version, True, packages, major, needed, (library,), finds_wheels=True)
+    # Before there were plugins, the CUDA kernels lay in jaxlib itself.
+    if files.glob(packages, "jaxlib/cuda/*.so") or files.glob(packages, "jaxlib/*cublas*.so"):
+        return Build("JAX", version, True, packages, loaders=(library,))
+    other_maker = plugins.strip() or files.exists(f"{packages}/libtpu")
+    return Build("JAX", version, False if version and not other_maker else None, packages)
+
+
+def _tensorflow(process: Process, files: Files) -> Build | None:
+    bindings = process.find(r"/python/(?:lib)?_pywrap_tensorflow_(?:internal|common)\.so$")
+    core = process.find(r"/libtensorflow_framework\.so")
+    loaders = tuple(filter(None, (bindings, core)))
+    if not loaders:
+        return None
+    folder = dirname(dirname(bindings)) if bindings else dirname(loaders[0])
+    packages = dirname(folder)
+    source = files.text(f"{folder}/python/platform/build_info.py")
+    is_cuda = _first(r"is_cuda_build\W{1,4}(True|False)", source)
+    is_rocm = _first(r"is_rocm_build\W{1,4}(True)", source)
+    gpu_build = None if is_cuda is None or is_rocm else is_cuda == "True"
+    version = _tensorflow_version(files, packages, gpu_build)
+    if not gpu_build:
+        return Build("TensorFlow", version, gpu_build, packages)
+
+    config = "".join(files.text(f"{folder}/include/{header}") for header in _TENSORFLOW_CONFIGS)
+    versions = dict(re.findall(r'#define TF_(\w+)_VERSION "([\d.]+)"', config))
+    cuda = ".".join(versions["CUDA"].split(".")[:2]) if "CUDA" in versions else None
+    return Build("TensorFlow", version, True, packages, cuda, _tensorflow_sonames(versions), loaders)
+
+
+def _tensorflow_version(files: Files, packages: str, gpu_build: bool | None) -> str | None:
+    """The CPU and GPU packages overwrite each other's files, so both can be listed as installed."""
+    listed = [match for name in files.names(packages) if (match := _TENSORFLOW_PACKAGE.match(name))]
+    listed.sort(key=lambda match: (match[1] == "_gpu") != bool(gpu_build))
+    return listed[0][2] if listed else None
+
+
+def _tensorflow_sonames(versions: dict[str, str]) -> tuple[str, ...]:
+    """From 2.3 on the header gives each library's version; before, one for the runtime and one for the rest."""
+    shared = {"cudart": versions.get("CUDA"), "cudnn": None}
+    sonames = []
+    for library in _TENSORFLOW_LIBRARIES:
+        if version := versions.get(library.upper()) or shared.get(library, versions.get("CUDA_LIB")):
+            sonames.append(f"lib{library}.so.{version}")
+    return tuple(sonames)

@@ -1,0 +1,52 @@
+"""What one process has mapped. Reading this waits for the process's memory lock, for up to half a second."""
+
+import os
+import re
+from typing import NamedTuple
+
+CUDA_LIBRARY = re.compile(r"lib(?:cuda|cudart|cublas|cublasLt|cufft|curand|cusolver|cusparse|cudnn|nccl)(?:-\w+)?\.so")
+_GPU_DEVICE = re.compile(r"/dev/(?:nvidia\d+|dxg)$")
+_TELLING = (b"libcu", b"libnccl", b"tensorflow", b"torch", b"jax", b"libpython", b"libtpu", b"dev/")
+
+
+class Process(NamedTuple):
+    pid: int
+    program: str
+    paths: frozenset[str]  # only those that can tell about a framework or a GPU
+
+    @property
+    def cuda_libraries(self) -> list[str]:
+        return sorted(path for path in self.paths if CUDA_LIBRARY.match(os.path.basename(path)))
+
+    @property
+    def gpu_context(self) -> bool:
+        """An open device file proves nothing, since NVML opens them all; a mapped one is a context."""
+        return any(map(_GPU_DEVICE.match, self.paths))
+
+    def find(self, pattern: str) -> str | None:
+        return min((path for path in self.paths if re.search(pattern, path)), default=None)
+
+    def environment(self) -> dict[str, str]:
+        """As it was at the start, which is also when the loader read it."""
+        try:
+            with open(f"/proc/{self.pid}/environ", "rb") as file:
+                pairs = [os.fsdecode(entry).partition("=") for entry in file.read().split(b"\0")]
+        except OSError:
+            return {}
+        return {name: value for name, _, value in pairs}
+
+
+def read_process(pid: int) -> Process:
+    """Raises PermissionError for another user's process, and another OSError for one that has ended."""
+    with open(f"/proc/{pid}/maps", "rb") as file:
+        mapped = {line.partition(b"/")[2] for line in file}
+    # The paths of a process under chroot are shown from our root.
+    root = os.readlink(f"/proc/{pid}/root").rstrip("/")
+
+    def own_path(path: str) -> str:
+        path = path.removesuffix("\n").removesuffix(" (deleted)")
+        return path[len(root) :] if path.startswith(f"{root}/") else path
+
+    telling = (path for path in mapped if any(word in path for word in _TELLING))
+    paths = frozenset(own_path("/" + os.fsdecode(path)) for path in telling)
+    return Process(pid, own_path(os.readlink(f"/proc/{pid}/exe")), paths)
