@@ -5,6 +5,11 @@ from typing import Literal
 from dstop.records.base import Tagged, Value
 
 PhaseKind = Literal["train", "validation", "test", "metrics"]
+# A new phase although its kind and epoch have been seen; or a new run, whose epochs count afresh.
+Beginning = Literal["phase", "run"]
+# What follows a state: a checkpoint is written; training is over; the run so far was a trial and does not count;
+# the history that came behind ends here, at the live tail.
+Sequel = Literal["saving", "finished", "discard", "tail"]
 
 
 class Usage(Value, frozen=True):
@@ -17,7 +22,10 @@ class Usage(Value, frozen=True):
 
 
 class Progress(Tagged, frozen=True, tag="progress"):
-    """The state of one phase of one epoch, as printed."""
+    """The state of one phase of one epoch, as printed.
+
+    It updates the run's newest phase of that kind, epoch and dataset, or else begins one. What is None stays as it was.
+    """
 
     t: float | None  # None: printed before dstop attached, or read from a saved log
     phase: PhaseKind
@@ -30,8 +38,15 @@ class Progress(Tagged, frozen=True, tag="progress"):
     epochs: int | None = None
     dataset: str | None = None
     done: bool = False
-    estimated: bool = False
+    estimated: bool = False  # the next exact step replaces this one, even a lower one
     usage: Usage | None = None  # only where a phase is restated without its samples
+    timed_s: float | None = None  # elapsed_s with the fraction that the trainer cut off, where that matters
+    late_s: float = 0.0  # how long before `t` this was the state, for a source that lags
+    first_step: int = 0  # where the count stood when the phase's clock started, as in a resumed run
+    in_samples: bool = False  # the trainer counts samples and not batches
+    begins: Beginning | None = None
+    then: Sequel | None = None
+    behind: bool = False  # history that was read late: it goes in front of all that is not behind
 
 
 class ProgressSource(Tagged, frozen=True, tag="source"):
