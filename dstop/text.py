@@ -6,6 +6,7 @@ import re
 UNKNOWN = "–"
 
 _BYTE_UNITS = ("B", "KiB", "MiB", "GiB", "TiB", "PiB")
+_ASCII_FORMS = str.maketrans("–—×·…≈°▲▼✖⚠✔●‘’“”", "--x-.~ ^vX!+*''\"\"")
 _ESCAPE_SEQUENCE = re.compile(r"\x1b(?:\[[0-?]{0,64}[ -/]{0,4}[@-~]|\][^\x07\x1b]{0,512}(?:\x07|\x1b\\))")
 
 
@@ -96,3 +97,8 @@ def cores(value: float | None) -> str:
 def count(number: int, noun: str, plural: str | None = None) -> str:
     """1 spike, 3 spikes."""
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def to_ascii(text: str) -> str:
+    """For terminals and locales that can show nothing else. Each character stays one character."""
+    return text if text.isascii() else text.translate(_ASCII_FORMS).encode("ascii", "replace").decode()

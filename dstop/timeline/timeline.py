@@ -35,6 +35,7 @@ class Timeline:
         self.samples = 0
         self.sample: Sample | None = None
         self.latest = Figures()
+        self.peak_resident_bytes: float | None = None
         self.history = History(Figures, capacity)
         self.processes: Track[tuple[ProcessRow, ...]] = Track(128)
         self.gpus = Gpus(capacity)
@@ -59,6 +60,20 @@ class Timeline:
         if self.start and self.start.simulated:
             return self.start.simulated
         return "simulated GPU" if self.gpus.inventory and self.gpus.inventory.simulated else None
+
+    @property
+    def missing(self) -> dict[str, str]:
+        """The signals that could not be seen, each with the reason."""
+        missing = dict(self.facts.missing) if self.facts else {}
+        if self.gpus.inventory and self.gpus.inventory.reason:
+            missing["gpu"] = self.gpus.inventory.reason
+        if self.epochs.source and self.epochs.source.kind is None:
+            missing["progress"] = self.epochs.source.detail
+        return missing
+
+    def overall(self, field: str) -> float | None:
+        """The mean over the whole run."""
+        return self.history.mean(field, self.began_t, self.t)
 
     def mean(self, field: str, last_s: float) -> float | None:
         return self.history.mean(field, self.t - last_s, self.t)
@@ -131,3 +146,4 @@ class Timeline:
             self._core_samples.append(t, (before, sample))
         self.sample, self.latest, self.t = sample, figures, t
         self.samples += 1
+        self.peak_resident_bytes = max(self.peak_resident_bytes or 0, figures.resident_bytes or 0)

@@ -1,0 +1,133 @@
+"""`dstop` and `dstop --pid N`: watch a job, on the screen or without it."""
+
+import argparse
+import os
+import signal
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack, closing, suppress
+from typing import TextIO
+
+from dstop.cli.output import fail_on_status, say, write_json, write_page
+from dstop.cli.target import resolve_target
+from dstop.feed.live import LiveFeed, Settings
+
+ONCE_DURATION_S = 2.0
+
+
+def run(options: argparse.Namespace) -> int:
+    target = resolve_target(options, may_ask=has_screen(options))
+    if target is None:
+        return 0
+    pid, output = target
+    return watch(options, pid, source_log=options.log or output)
+
+
+def is_headless(options: argparse.Namespace) -> bool:
+    lasting = options.command == "run" or options.record is not None or options.prometheus is not None
+    return not options.once and (options.headless or (lasting and (options.json or not sys.stdout.isatty())))
+
+
+def has_screen(options: argparse.Namespace) -> bool:
+    return sys.stdout.isatty() and not (options.once or options.json or options.headless)
+
+
+def watch(
+    options: argparse.Namespace,
+    pid: int,
+    *,
+    source_log: str | None = None,
+    exit_status: Callable[[], int | None] | None = None,
+    on_signal: Callable[[int], object] | None = None,
+    report_to: TextIO | None = None,
+    simulated: str | None = None,
+) -> int:
+    """`exit_status` and `on_signal` are for a job that dstop started: it knows the status and passes signals on."""
+    screen = has_screen(options)
+    once = not screen and not is_headless(options)
+    settings = Settings(
+        interval_s=options.interval,
+        duration_s=options.duration or (ONCE_DURATION_S if once else None),
+        log=source_log or options.log,
+        progress_regex=options.progress_regex,
+        record=options.record,
+        screen=screen,
+        simulated=simulated,
+        exit_status=exit_status,
+    )
+    if once and options.on_finding and not options.once:
+        say("standard output is not a terminal, so this acts as --once; add --headless to keep watching")
+
+    with ExitStack() as exports:
+        with closing(LiveFeed(pid, settings)) as feed:
+            _start_exports(options, feed, exports)
+            feed.start()
+            if screen:
+                _show(options, feed)
+            else:
+                _wait(feed, on_signal, announce=not once)
+        # The terminal may be gone by now, and the status should still tell how the watch went.
+        with suppress(OSError):
+            _conclude(options, feed, None if screen else report_to or sys.stdout)
+    return fail_on_status(options, [feed.analysis])
+
+
+def _start_exports(options: argparse.Namespace, feed: LiveFeed, exports: ExitStack) -> None:
+    if options.prometheus:
+        from dstop.export.prometheus import serve_metrics
+
+        exports.enter_context(closing(serve_metrics(feed, *options.prometheus)))
+    if options.on_finding:
+        from dstop.export.hook import FindingHook
+
+        exports.enter_context(closing(FindingHook(feed, options.on_finding)))
+
+
+def _show(options: argparse.Namespace, feed: LiveFeed) -> None:
+    from dstop.ui.launch import show
+
+    outcome = show(
+        feed, ascii_only=options.ascii, no_color=options.no_color, light=options.light, duration_s=options.duration
+    )
+    if outcome == "hangup":
+        _leave_terminal()
+        if feed.recording:
+            _wait(feed, None, announce=False)
+
+
+def _leave_terminal() -> None:
+    nowhere = os.open(os.devnull, os.O_RDWR)
+    for descriptor in (0, 1, 2):
+        os.dup2(nowhere, descriptor)
+    os.close(nowhere)
+
+
+def _wait(feed: LiveFeed, on_signal: Callable[[int], object] | None, *, announce: bool) -> None:
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda received, _: on_signal(received) if on_signal else feed.stop())
+    if announce and feed.recording:
+        say(f"recording to {feed.recording}")
+
+    told: set[str] = set()
+
+    def tell_of_trouble() -> None:
+        if feed.notice and feed.notice not in told:
+            told.add(feed.notice)
+            say(feed.notice)
+
+    feed.subscribe(tell_of_trouble)
+    feed.done.wait()
+
+
+def _conclude(options: argparse.Namespace, feed: LiveFeed, stream: TextIO | None) -> None:
+    if stream and options.json:
+        from dstop.report.document import report_document
+
+        write_json(report_document(feed.analysis), stream)
+    elif stream:
+        from dstop.report.run import run_page
+
+        write_page(run_page(feed.analysis), options, stream)
+    if feed.recording:
+        say(feed.notice or f"recorded to {feed.recording}")

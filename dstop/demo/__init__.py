@@ -1,0 +1,1 @@
+"""A small training job to watch, and example recordings."""

@@ -1,0 +1,185 @@
+"""The sampling thread: one tick reads the job, records what it read, and updates the analysis."""
+
+import os
+import threading
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from pathlib import Path
+from signal import Signals
+
+from msgspec.structs import replace
+
+from dstop import __version__
+from dstop.analysis import Analysis
+from dstop.collect.collector import Collector
+from dstop.collect.framework.watcher import FrameworkWatcher
+from dstop.collect.gpu.watcher import GpuWatcher
+from dstop.errors import DstopError
+from dstop.feed.base import Feed
+from dstop.progress.reader import ProgressReader
+from dstop.recording.backlog import Backlog
+from dstop.recording.writer import Recorder
+from dstop.records import Record
+from dstop.records.base import Start
+from dstop.records.facts import ProcessEnd
+from dstop.records.progress import Plan
+
+# Rates need two samples, so the screen's second one comes early.
+FIRST_SCREEN_TICK_S = 0.2
+# How long a watch of fixed length waits for what is read in the background.
+DRIVER_PATIENCE_S = 3.0
+FRAMEWORK_PATIENCE_S = 3.0
+HISTORY_PATIENCE_S = 20.0
+
+
+@dataclass(frozen=True)
+class Settings:
+    interval_s: float = 1.0
+    duration_s: float | None = None
+    log: str | None = None
+    progress_regex: str | None = None
+    record: str | None = None  # "" for the default name
+    screen: bool = False
+    simulated: str | None = None
+    exit_status: Callable[[], int | None] | None = None  # as Popen.returncode, for a job that dstop started
+
+
+class LiveFeed(Feed):
+    """Sampling runs from `start` until the job ends, the duration passes or `stop` is called."""
+
+    def __init__(self, pid: int, settings: Settings) -> None:
+        super().__init__(Analysis())
+        self._settings = settings
+        self._thread = threading.Thread(target=self._run, name="sampler", daemon=True)
+        self._stopping = False
+        self._failure: Exception | None = None
+        with ExitStack() as opened:
+            self._collector = opened.enter_context(closing(Collector(pid, settings.interval_s)))
+            self._progress = opened.enter_context(closing(ProgressReader(settings.log, settings.progress_regex)))
+            self._gpus = opened.enter_context(closing(GpuWatcher(settings.interval_s)))
+            self._framework = opened.enter_context(closing(FrameworkWatcher()))
+            self._backlog = opened.enter_context(closing(Backlog())) if settings.screen else None
+            self._recorder = None
+            if settings.record is not None:
+                self._recorder = Recorder(settings.record, self._collector.name)
+            self._woken, self._wake = os.pipe()
+            opened.callback(os.close, self._woken)
+            opened.callback(os.close, self._wake)
+            self._opened = opened.pop_all()
+
+    @property
+    def recording(self) -> Path | None:
+        return self._recorder.path if self._recorder else None
+
+    @property
+    def notice(self) -> str | None:
+        if self._failure:
+            return f"sampling stopped: {self._failure!r}"
+        return self._recorder.error if self._recorder else None
+
+    def save(self) -> Path:
+        if self._backlog is None:
+            return super().save()
+        return self._backlog.save(self._collector.name, self._restate)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self) -> None:
+        """Safe to call from a signal handler."""
+        if not self._stopping:
+            self._stopping = True
+            os.write(self._wake, b".")
+
+    def close(self) -> None:
+        self.stop()
+        # A read of a job that is stuck in the kernel can hang, and quitting must not.
+        if self._thread.ident is not None:
+            self._thread.join(timeout=2)
+        if not self._thread.is_alive():
+            self._opened.close()
+        if self._failure:
+            raise DstopError(f"sampling stopped on an error in dstop itself: {self._failure!r}") from self._failure
+
+    def _restate(self, before_t: float) -> list[Record]:
+        with self.lock:
+            return self.analysis.restate(before_t)
+
+    def _run(self) -> None:
+        try:
+            self._sample()
+        except Exception as error:
+            self._failure = error
+        finally:
+            if self._recorder:
+                self._recorder.close()
+            self.publish([], last=True)
+
+    def _sample(self) -> None:
+        settings = self._settings
+        brief = settings.duration_s is not None and not settings.screen
+        if brief:
+            self._gpus.settle(DRIVER_PATIENCE_S)
+        origin = _now()
+        start = Start(0.0, round(time.time(), 3), settings.interval_s, __version__, settings.simulated)
+        self._emit([start, self._collector.facts(0.0)])
+
+        t = 0.0
+        while self._tick(t) and (settings.duration_s is None or t < settings.duration_s):
+            due = self._next_due(t)
+            while (left := origin + due - _now()) > 0 and self._collector.alive and not self._stopping:
+                self._collector.wait(left, self._woken)
+            if self._stopping and self._collector.alive:
+                return
+            if brief and due == settings.duration_s:
+                self._framework.settle(FRAMEWORK_PATIENCE_S)
+                self._progress.settle(HISTORY_PATIENCE_S)
+            t = round(max(_now() - origin, due if self._collector.alive else t + 0.001), 3)
+
+    def _next_due(self, t: float) -> float:
+        """Ticks keep to whole intervals; after a delay, those that were missed are not made up for."""
+        settings = self._settings
+        due = (int(t / settings.interval_s + 0.5) + 1) * settings.interval_s
+        if settings.screen and t == 0:
+            due = min(due, FIRST_SCREEN_TICK_S)
+        if settings.duration_s is not None and due > settings.duration_s - settings.interval_s / 4:
+            return settings.duration_s
+        return due
+
+    def _tick(self, t: float) -> bool:
+        """False once the job has ended."""
+        machine = self._collector.poll(t)
+        last = machine[-1] if machine else None
+        if isinstance(last, ProcessEnd) and not last.worker:
+            self._emit([*self._progress.drain(t), *machine[:-1], self._with_known_status(last)])
+            return False
+        pids = self._collector.pids()
+        progress = self._progress.poll(t, pids)
+        for record in progress:
+            if isinstance(record, Plan) and record.checkpoint_folder:
+                self._collector.watch_folder("checkpoints", record.checkpoint_folder)
+        self._emit([*self._gpus.poll(t, pids), *self._framework.poll(t, pids), *progress, *machine])
+        return True
+
+    def _with_known_status(self, end: ProcessEnd) -> ProcessEnd:
+        status = self._settings.exit_status() if self._settings.exit_status else None
+        if status is None:
+            return end
+        if status >= 0:
+            return replace(end, code=status, signal=None, method="wait")
+        names = {number.value: number.name for number in Signals}
+        return replace(end, code=None, signal=names.get(-status, f"SIG{-status}"), method="wait")
+
+    def _emit(self, records: list[Record]) -> None:
+        if self._recorder:
+            self._recorder.write(records)
+        if self._backlog:
+            self._backlog.write(records)
+        self.publish(records)
+
+
+def _now() -> float:
+    """Unlike the monotonic clock, this one runs on through a suspend, which then shows as a gap."""
+    return time.clock_gettime(time.CLOCK_BOOTTIME)

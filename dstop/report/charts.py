@@ -1,0 +1,140 @@
+"""The HTML report's charts: four on one time axis, and the loss curve."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from dstop import text
+from dstop.analysis import Analysis
+from dstop.report.page import MARKS
+from dstop.report.svg import Plot, Point, round_up
+from dstop.timeline.history import MAX, MEAN, History
+from dstop.timeline.timeline import Timeline
+
+BUCKETS = 460
+_TICK_STEPS_S = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200, 86400)
+_MOST_TICKS = 9
+_MOST_EPOCH_MARKS = 14
+
+
+def render_charts(analysis: Analysis) -> str:
+    charts = _TimeCharts(analysis).render() if analysis.timeline.duration_s > 0 else ""
+    return charts + _loss_chart(analysis.timeline)
+
+
+class _TimeCharts:
+    def __init__(self, analysis: Analysis) -> None:
+        self._timeline, self._diagnosis = analysis.timeline, analysis.diagnosis
+
+    def render(self) -> str:
+        return self._gpu() + self._cpu() + self._memory() + self._steps()
+
+    def _gpu(self) -> str:
+        gpus = self._timeline.gpus
+        cards = gpus.used or list(gpus.cards.values())
+        plot = self._plot(100, text.percent)
+        plot.area(_mean([self._points("percent", card.history) for card in cards]), "others")
+        plot.area(_mean([self._points("job_percent", card.history) for card in cards]), "job")
+        self._mark(plot, label_epochs=True)
+        if not cards:
+            return plot.render(f"GPU: {(gpus.inventory and gpus.inventory.reason) or 'none was read'}", [])
+        title = f"GPU {', '.join(str(card.device.index) for card in cards)}" + (", mean" if len(cards) > 1 else "")
+        return plot.render(title, [("job", "the job"), ("others", "the whole card")])
+
+    def _cpu(self) -> str:
+        system, peaks = self._points("system_cores"), self._points("system_cores", peaks=True)
+        busy = [
+            (t, (user or 0) + sys if sys is not None else None)
+            for (t, user), (_, sys) in zip(self._points("user_cores"), system, strict=True)
+        ]
+        cores = self._timeline.facts.host.cores if self._timeline.facts else math.inf
+        plot = self._plot(min(cores, round_up(_highest(busy, peaks))), lambda value: f"{value:g}")
+        plot.area(busy, "job")
+        plot.area(peaks, "system faint")
+        plot.area(system, "system")
+        for begin, end in self._diagnosis.spikes:
+            plot.band(begin, end, "spike", f"sys-time spike, {text.duration(end - begin)}", height=4)
+        self._mark(plot, label_findings=True)
+        return plot.render("CPU, cores", [("job", "user"), ("system", "sys (pale: its peaks)"), ("spike", "spike")])
+
+    def _memory(self) -> str:
+        resident, limit = self._points("resident_bytes", peaks=True), self._points("limit_bytes")
+        swapped, pressure = self._points("swap_used_bytes", peaks=True), self._points("memory_pressure_percent")
+        top = _highest(resident, limit, swapped) or 1
+        plot = self._plot(top, text.size)
+        plot.area(resident, "job")
+        plot.line(limit, "reference")
+        plot.line(swapped, "swap")
+        plot.line([(t, None if percent is None else top * percent / 100) for t, percent in pressure], "system")
+        self._mark(plot)
+        legend = [("job", "the job"), ("reference", "limit"), ("swap", "swap in use"), ("system", "stalled, 0 to 100%")]
+        return plot.render("Memory", legend)
+
+    def _steps(self) -> str:
+        rate, reference = self._points("steps_per_s"), self._points("reference_steps_per_s")
+        plot = self._plot(round_up(_highest(rate, reference)), lambda value: f"{value:g}")
+        plot.line(reference, "reference")
+        plot.line(rate, "job")
+        self._mark(plot)
+        began, duration = self._timeline.began_t, self._timeline.duration_s
+        step = next(
+            (s for s in _TICK_STEPS_S if duration / s <= _MOST_TICKS), 86400 * round_up(duration / 86400 / _MOST_TICKS)
+        )
+        plot.axis([(began + n * step, text.clock(n * step)) for n in range(int(duration / step) + 1)])
+        return plot.render("Steps per second", [("job", "the job"), ("reference", "the best epoch at the same step")])
+
+    def _plot(self, top: float, show: Callable[[float], str]) -> Plot:
+        return Plot(self._timeline.began_t, self._timeline.t, 0, top, show)
+
+    def _points(self, field: str, history: History[Any] | None = None, *, peaks: bool = False) -> list[Point]:
+        begin, width = self._timeline.began_t, self._timeline.duration_s / BUCKETS
+        values = (history or self._timeline.history).buckets(field, begin, width, BUCKETS, MAX if peaks else MEAN)
+        return [
+            (begin + (n + 0.5) * width, v if v is not None and math.isfinite(v) else None) for n, v in enumerate(values)
+        ]
+
+    def _mark(self, plot: Plot, *, label_epochs: bool = False, label_findings: bool = False) -> None:
+        timeline = self._timeline
+        free_from = timeline.began_t
+        for phase in timeline.epochs.phases:
+            if phase.kind == "train" and phase.epoch is not None and phase.began_t is not None:
+                at = max(phase.began_t, timeline.began_t)
+                if at >= free_from and (phase.ended_t is None or phase.ended_t > timeline.began_t):
+                    plot.rule(at, "epoch", f"epoch {phase.epoch}" if label_epochs else "")
+                    free_from = at + timeline.duration_s / _MOST_EPOCH_MARKS
+
+        labelled: list[float] = []
+        for finding in self._diagnosis.findings:
+            if finding.severity != "info":
+                has_room = label_findings and all(abs(finding.t - t) > timeline.duration_s / 7 for t in labelled)
+                labelled += [finding.t] * has_room
+                plot.band(finding.t, finding.until or timeline.t, f"finding {finding.severity}", finding.summary)
+                plot.rule(finding.t, finding.severity, f"{MARKS[finding.severity]} {finding.id}" if has_room else "")
+
+
+def _mean(series: Sequence[list[Point]]) -> list[Point]:
+    points: list[Point] = []
+    for column in zip(*series, strict=True):
+        known = [value for _, value in column if value is not None]
+        points.append((column[0][0], sum(known) / len(known) if known else None))
+    return points
+
+
+def _highest(*series: Sequence[Point]) -> float:
+    return max((value for points in series for _, value in points if value is not None), default=0.0)
+
+
+def _loss_chart(timeline: Timeline) -> str:
+    train, validation = timeline.epochs.loss_curve("train"), timeline.epochs.loss_curve("validation")
+    if len(train + validation) < 2:
+        return ""
+    positions, losses = zip(*train, *validation, strict=True)
+    first, last = min(positions), max(positions)
+    plot = Plot(first, last, min(losses), max(losses), text.loss)
+    plot.line(train, "job")
+    plot.line(validation, "validation")
+    plot.dots(validation, "validation")
+    step = round_up((last - first) / _MOST_TICKS)
+    ticks = (n * step for n in range(math.ceil(first / step), math.floor(last / step) + 1))
+    plot.axis([(position, f"{position:g}") for position in ticks])
+    return plot.render("Loss, by epoch", [("job", "training"), ("validation", "validation")])

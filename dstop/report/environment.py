@@ -1,0 +1,79 @@
+"""The facts that a maintainer asks for, by name, so that they can be listed and compared."""
+
+from dstop import text
+from dstop.records.facts import Facts
+from dstop.records.framework import Framework
+from dstop.timeline.figures import KIB
+from dstop.timeline.gpus import Gpus
+from dstop.timeline.timeline import Timeline
+
+Named = dict[str, str | None]
+
+
+def environment(timeline: Timeline) -> dict[str, str]:
+    named: Named = {}
+    if timeline.framework:
+        named |= _framework(timeline.framework)
+    named |= _gpus(timeline.gpus)
+    if timeline.facts:
+        named |= _machine(timeline.facts, timeline) | _job(timeline.facts, timeline)
+    if timeline.start:
+        named["dstop"] = timeline.start.dstop_version
+    return {name: value for name, value in named.items() if value is not None}
+
+
+def flags(timeline: Timeline) -> dict[str, str]:
+    """The trainer's flags as it resolved them, where that is known."""
+    return dict(timeline.epochs.plan.flags) if timeline.epochs.plan else {}
+
+
+def _framework(framework: Framework) -> Named:
+    build = {None: None, True: "GPU build", False: "CPU build"}[framework.gpu_build]
+    if framework.gpu_build and framework.cuda_version:
+        build = f"{build} for CUDA {framework.cuda_version}"
+    name = " ".join(filter(None, [framework.name, framework.version]))
+    missing = [library.soname for library in framework.needed if library.state == "missing"]
+    return {
+        "python": framework.python,
+        "framework": ", ".join(filter(None, [name, build])) or None,
+        "CUDA libraries mapped": ", ".join(framework.mapped_cuda_libraries) or ("none" if framework.name else None),
+        "CUDA libraries missing": ", ".join(missing) or None,
+    }
+
+
+def _gpus(gpus: Gpus) -> Named:
+    inventory = gpus.inventory
+    if inventory is None:
+        return {}
+    newest = f" (runs CUDA up to {inventory.max_cuda_version})" if inventory.max_cuda_version else ""
+    named: Named = {"driver": f"{inventory.driver}{newest}" if inventory.driver else inventory.reason}
+    for index, card in gpus.cards.items():
+        total_kib = card.device.memory_total_kib
+        named[f"GPU {index}"] = card.device.name + (f", {text.size(total_kib * KIB)}" if total_kib else "")
+    return named
+
+
+def _machine(facts: Facts, timeline: Timeline) -> Named:
+    host, sample = facts.host, timeline.sample
+    return {
+        "system": host.distribution,
+        "kernel": host.kernel,
+        "CPU": ", ".join(filter(None, [host.cpu_model, text.count(host.cores, "core")])),
+        "RAM": text.size(sample.host.memory_total_kib * KIB) if sample else None,
+        "swap": text.size(sample.host.swap_total_kib * KIB) if sample and sample.host.swap_total_kib else "none",
+        "huge pages": ", ".join(f"{name}={value}" for name, value in host.huge_pages.items()) or None,
+        **host.settings,
+    }
+
+
+def _job(facts: Facts, timeline: Timeline) -> Named:
+    job, cgroup = facts.job, timeline.sample.cgroup if timeline.sample else None
+    quota = timeline.latest.cpu_limit_cores
+    return {
+        "container": "yes" if job.in_container else None,
+        "memory limit": text.size(cgroup.memory_limit_kib * KIB) if cgroup and cgroup.memory_limit_kib else None,
+        "CPU quota": f"{quota:g} cores" if quota else None,
+        "allowed cores": str(job.allowed_cores) if job.allowed_cores not in (None, facts.host.cores) else None,
+        "limits": ", ".join(f"{name}={value}" for name, value in job.limits.items()) or None,
+        **{f"${name}": value for name, value in job.environment.items()},
+    }

@@ -1,0 +1,69 @@
+"""A page as Markdown for a forum or an issue tracker."""
+
+import re
+from collections.abc import Sequence
+
+from dstop.report.page import MARKS, Block, Fields, Page, Statement, Table, Verbatim
+from dstop.report.plain import aligned_rows
+from dstop.text import printable
+
+_MARKUP = re.compile(r"([\\`*_\[\]<>|~&$!#])")
+# Forums turn these into links, mentions and emoji even when they are escaped, but not in code.
+_LIVE_WORD = re.compile(r"\S*?(?:://|www\.|@|#\d|:[a-z_+-]+:)\S*")
+_LIST_START = re.compile(r"^(\d*)([-+=.)])")
+
+
+def render_markdown(page: Page) -> str:
+    parts = [f"## {_inline(page.title)}", _inline(page.subtitle)]
+    for section in page.sections:
+        body = [text for block in section.blocks if (text := _block(block))]
+        if body:
+            parts += [f"### {_inline(section.title)}", *body] if section.title else body
+    return "\n\n".join(parts) + "\n"
+
+
+def _block(block: Block) -> str | None:
+    match block:
+        case Statement():
+            label = f" ({_inline(block.label)})" if block.label else ""
+            details = [f"- {_inline(evidence)}" for evidence in block.evidence]
+            details += [f"- **Next:** {_inline(block.advice)}"] if block.advice else []
+            return "\n".join(
+                [f"{MARKS[block.tone]} **{_inline(block.text)}**{label}", *([""] * bool(details)), *details]
+            )
+        case Fields():
+            return "\n".join(f"- **{_inline(name)}:** {_inline(value)}" for name, value in block.rows)
+        case Table():
+            cells = [[_inline(cell).replace("|", "\\|") for cell in row] for row in (block.headings, *block.rows)]
+            headings, *rows = aligned_rows(Table(cells[0], cells[1:], block.text_columns))
+            rule = ["-" * max(3, len(cell)) for cell in headings]
+            rule = [dashes if n < block.text_columns else dashes[1:] + ":" for n, dashes in enumerate(rule)]
+            return "\n".join(f"| {' | '.join(row)} |" for row in (headings, rule, *rows))
+        case Verbatim() if block.lines:
+            lines = [printable(line) for line in block.lines]
+            fence = _backticks(lines, shortest=3)
+            return "\n".join([f"{fence}text", *lines, fence])
+    return None
+
+
+def _inline(text: str) -> str:
+    words = printable(text).split()
+    return _LIST_START.sub(_escape_list_start, " ".join(map(_word, words)))
+
+
+def _word(word: str) -> str:
+    if _LIVE_WORD.match(word) or "|" in word:
+        ticks = _backticks([word], shortest=1)
+        return f"{ticks} {word} {ticks}" if "`" in word else f"`{word}`"
+    return _MARKUP.sub(r"\\\1", word)
+
+
+def _escape_list_start(match: re.Match[str]) -> str:
+    is_figure = match[1] and match.string[match.end() : match.end() + 1] not in ("", " ")
+    return match[0] if is_figure else f"{match[1]}\\{match[2]}"
+
+
+def _backticks(texts: Sequence[str], shortest: int) -> str:
+    """A run that is longer than any inside, so that the text cannot close it."""
+    longest = max((len(run) for text in texts for run in re.findall("`+", text)), default=0)
+    return "`" * max(shortest, longest + 1)

@@ -1,0 +1,90 @@
+"""Drawing one chart as SVG."""
+
+import html
+import math
+from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby
+
+from dstop.text import printable
+
+WIDTH, LEFT, RIGHT, TOP = 1000, 64, 16, 18
+PLOT_WIDTH, PLOT_HEIGHT, AXIS_HEIGHT = WIDTH - LEFT - RIGHT, 104, 22
+
+Point = tuple[float, float | None]
+
+
+def safe(text: str) -> str:
+    return html.escape(printable(text))
+
+
+def round_up(value: float) -> float:
+    """The next 1, 2, 4, 6 or 8 times a power of ten, so that half of it is round too."""
+    power: float = 10.0 ** math.floor(math.log10(value)) if value > 1e-30 else 1.0
+    return next(step * power for step in (1, 2, 4, 6, 8, 10, 20) if step * power >= value)
+
+
+class Plot:
+    """Shapes are drawn in the order they are added. `kind` is always a class of the style sheet."""
+
+    def __init__(self, begin: float, end: float, low: float, high: float, show: Callable[[float], str]) -> None:
+        self._begin, self._span = begin, max(end - begin, 1e-9)
+        self._low, self._range = low, max(high - low, 1e-30)
+        self._height = TOP + PLOT_HEIGHT + 6
+        self._shapes: list[str] = []
+        for value in (low, (low + high) / 2, high):
+            y = self._y(value)
+            self._shapes.append(f'<path class="grid" d="M{LEFT} {y:.1f}h{PLOT_WIDTH}"/>')
+            self._shapes.append(f'<text x="{LEFT - 6}" y="{y + 4:.1f}" text-anchor="end">{safe(show(value))}</text>')
+
+    def line(self, points: Sequence[Point], kind: str) -> None:
+        path = "".join(f"M{run[0]}L{' '.join(run)}" for run in self._runs(points))
+        self._shapes.append(f'<path class="line {kind}" d="{path}"/>')
+
+    def area(self, points: Sequence[Point], kind: str) -> None:
+        floor = TOP + PLOT_HEIGHT
+        path = "".join(f"M{run[0].split(',')[0]},{floor}L{' '.join(run)}V{floor}Z" for run in self._runs(points))
+        self._shapes.append(f'<path class="area {kind}" d="{path}"/>')
+
+    def dots(self, points: Sequence[tuple[float, float]], kind: str) -> None:
+        self._shapes += (
+            f'<circle class="{kind}" cx="{self._x(x):.1f}" cy="{self._y(y):.1f}" r="2.5"/>' for x, y in points
+        )
+
+    def band(self, begin: float, end: float, kind: str, title: str, *, height: int = PLOT_HEIGHT) -> None:
+        left = self._x(begin)
+        box = f'x="{left:.1f}" y="{TOP}" width="{max(2.0, self._x(end) - left):.1f}" height="{height}"'
+        self._shapes.append(f'<rect class="{kind}" {box}><title>{safe(title)}</title></rect>')
+
+    def rule(self, at: float, kind: str, label: str = "") -> None:
+        x = self._x(at)
+        self._shapes.append(f'<path class="rule {kind}" d="M{x:.1f} {TOP - 4}v{PLOT_HEIGHT + 4}"/>')
+        if label:
+            anchor = "end" if x > WIDTH - 120 else "start"
+            self._shapes.append(
+                f'<text class="{kind}" x="{x:.1f}" y="{TOP - 7}" text-anchor="{anchor}">{safe(label)}</text>'
+            )
+
+    def axis(self, ticks: Sequence[tuple[float, str]]) -> None:
+        self._height = TOP + PLOT_HEIGHT + AXIS_HEIGHT
+        for at, label in ticks:
+            place = f'x="{self._x(at):.1f}" y="{self._height - 5}"'
+            self._shapes.append(f'<text class="tick" {place} text-anchor="middle">{safe(label)}</text>')
+
+    def render(self, title: str, legend: Sequence[tuple[str, str]]) -> str:
+        keys = "".join(f'<span class="key {kind}">{safe(name)}</span>' for kind, name in legend)
+        svg = f'<svg viewBox="0 0 {WIDTH} {self._height}" role="img" aria-label="{safe(title)}">'
+        return (
+            f"<figure><figcaption><b>{safe(title)}</b>{keys}</figcaption>{svg}{''.join(self._shapes)}</svg></figure>\n"
+        )
+
+    def _x(self, at: float) -> float:
+        return LEFT + PLOT_WIDTH * min(1.0, max(0.0, (at - self._begin) / self._span))
+
+    def _y(self, value: float) -> float:
+        return TOP + PLOT_HEIGHT * (1 - min(1.0, max(0.0, (value - self._low) / self._range)))
+
+    def _runs(self, points: Sequence[Point]) -> Iterator[list[str]]:
+        """The stretches between gaps, as coordinates."""
+        for _, run in groupby(points, key=lambda point: point[1] is None):
+            if coordinates := [f"{self._x(x):.1f},{self._y(y):.1f}" for x, y in run if y is not None]:
+                yield coordinates
