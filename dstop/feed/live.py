@@ -121,6 +121,7 @@ class LiveFeed(Feed):
         settings = self._settings
         brief = settings.duration_s is not None and not settings.screen
         if brief:
+            # So that the GPU's figures cover the same time as the rest.
             self._gpus.settle(DRIVER_PATIENCE_S)
         origin = _now()
         start = Start(0.0, round(time.time(), 3), settings.interval_s, __version__, settings.simulated)

@@ -132,10 +132,10 @@ def _contrast(node: Node, others: list[Node]) -> None:
             node.deviations.append(f"{measure.label} {measure.show(own)} against {measure.show(median(theirs))}")
 
     environments = [environment(other.source.analysis.timeline) for other in others]
-    for name, value in environment(node.source.analysis.timeline).items():
+    for name, fact in environment(node.source.analysis.timeline).items():
         usual = {other.get(name) for other in environments}
-        if len(usual) == 1 and not usual & {value, None} and not any(word in name for word in _PER_NODE_WORDS):
-            node.own_facts.append(f"{name} is {value}, elsewhere {usual.pop()}")
+        if len(usual) == 1 and not usual & {fact, None} and not any(word in name for word in _PER_NODE_WORDS):
+            node.own_facts.append(f"{name} is {fact}, elsewhere {usual.pop()}")
 
 
 def _deviates(own: float, theirs: list[float], measure: Measure) -> bool:

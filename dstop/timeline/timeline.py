@@ -1,5 +1,6 @@
 """Everything known about a run, built from its records in the order they came."""
 
+from bisect import bisect_left
 from collections import deque
 
 from dstop.records import Record
@@ -92,7 +93,7 @@ class Timeline:
             case Progress():
                 self.epochs.add(record)
             case Output():
-                self.output.append(record)
+                self._add_output(record)
             case ProcessTable():
                 self.processes.append(record.t, process_rows(self._table, record, self.gpus))
                 self._table = record
@@ -122,6 +123,13 @@ class Timeline:
                 self.epochs.plan = record
             case ProgressSource():
                 self.epochs.source = record
+
+    def _add_output(self, line: Output) -> None:
+        """History is read behind the live output, and belongs in front of it."""
+        if line.t is not None or not self.output or self.output[-1].t is None:
+            self.output.append(line)
+        elif len(self.output) < OUTPUT_LINES:
+            self.output.insert(bisect_left(self.output, True, key=lambda other: other.t is not None), line)
 
     def _add_sample(self, sample: Sample) -> None:
         before, t = self.sample, sample.t
