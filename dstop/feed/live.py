@@ -122,7 +122,7 @@ class LiveFeed(Feed):
         brief = settings.duration_s is not None and not settings.screen
         if brief:
             # So that the GPU's figures cover the same time as the rest.
-            self._gpus.settle(DRIVER_PATIENCE_S)
+            self._gpus.settle(DRIVER_PATIENCE_S, self._collector.pids())
         origin = _now()
         start = Start(0.0, round(time.time(), 3), settings.interval_s, __version__, settings.simulated)
         self._emit([start, self._collector.facts(0.0)])
