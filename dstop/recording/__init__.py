@@ -1,0 +1,1 @@
+"""Recordings: writing them, and reading those that strangers send. docs/recording.md describes the format."""

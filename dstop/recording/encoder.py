@@ -1,0 +1,123 @@
+"""Records to the bytes of a recording."""
+
+from collections.abc import Iterable, Iterator
+
+import msgspec
+
+from dstop.recording.deflate import Deflater
+from dstop.recording.delta import KeyFrame
+from dstop.recording.format import STANDING, Close, Delta
+from dstop.recording.output import OutputBudget
+from dstop.recording.redact import Redactor
+from dstop.records import Record
+from dstop.records.facts import ProcessEnd
+from dstop.records.progress import Output
+from dstop.records.sample import ProcessTable, Sample
+
+# Damage that spans the border of two parts then costs less than five minutes.
+PART_S = 120.0
+PART_TEXT_BYTES = 2**20
+# A command of thousands of words is repeated less often, so that it cannot outweigh the samples.
+TEXT_PER_REPEATED_BYTE = 4
+_DELTA_CODED = (Sample, ProcessTable)
+
+
+class Part(msgspec.Struct, frozen=True, eq=False):
+    began_t: float
+    standing: tuple[bytes, ...]  # the lines of the records that stood then
+
+
+class Frame(msgspec.Struct, frozen=True):
+    """Bytes to append. Before a frame of another part, or at the end, append the `ending` of the last one."""
+
+    part: Part
+    data: bytes
+    ending: bytes
+
+
+class Encoder:
+    def __init__(self) -> None:
+        self._redactor = Redactor()
+        self._output = OutputBudget()
+        self._standing: dict[type, bytes] = {}
+        self._key_frames: dict[type, KeyFrame] = {}
+        self._t = 0.0
+        self._part = Part(0.0, ())
+        self._deflater = Deflater()
+        self._text_since_repeat = 0
+
+    def encode(self, records: Iterable[Record]) -> list[Frame]:
+        """The frames of one tick's records: as a rule there is one."""
+        frames, size = [], 0
+        lines: list[bytes] = []
+        for record in self._select(records):
+            if not lines and self._is_part_full():
+                lines = self._begin_part()
+            lines.append(self._line(record))
+            size += len(lines[-1])
+            is_sample = isinstance(record, Sample)
+            if is_sample or size > PART_TEXT_BYTES:
+                frames.append(self._frame(lines))
+                lines, size = [], 0
+        if lines:
+            frames.append(self._frame(lines))
+        return frames
+
+    def last_part(self) -> bytes:
+        """A whole part that ends a file as of now. Encoding may go on afterwards."""
+        waiting = [self._full_line(line) for line in self._output.waiting]
+        return whole_part([*self._standing.values(), *waiting, msgspec.json.encode(Close())])
+
+    def _select(self, records: Iterable[Record]) -> Iterator[Record]:
+        for record in records:
+            if isinstance(record, Output):
+                yield from self._output.offer(record)
+                continue
+            if isinstance(record, Sample):
+                yield from self._output.let_pass(max(0.0, record.t - self._t))
+            elif isinstance(record, ProcessEnd) and not record.worker:
+                yield from self._output.flush()
+            yield record
+
+    def _is_part_full(self) -> bool:
+        return self._t - self._part.began_t >= PART_S or self._deflater.text_bytes >= PART_TEXT_BYTES
+
+    def _begin_part(self) -> list[bytes]:
+        """Give its first lines."""
+        standing = tuple(self._standing.values())
+        self._text_since_repeat += self._deflater.text_bytes
+        self._part, self._deflater = Part(self._t, standing), Deflater()
+        self._key_frames.clear()
+        if self._text_since_repeat < TEXT_PER_REPEATED_BYTE * sum(map(len, standing)):
+            return []
+        self._text_since_repeat = 0
+        return list(standing)
+
+    def _frame(self, lines: list[bytes]) -> Frame:
+        return Frame(self._part, self._deflater.add(lines), self._deflater.ending())
+
+    def _line(self, record: Record) -> bytes:
+        if isinstance(record, Sample):
+            self._t = record.t
+        if isinstance(record, _DELTA_CODED):
+            return self._delta_line(record)
+        line = self._full_line(record)
+        if isinstance(record, STANDING) and not (isinstance(record, ProcessEnd) and record.worker):
+            self._standing[type(record)] = line
+        return line
+
+    def _full_line(self, record: Record) -> bytes:
+        return msgspec.json.encode(self._redactor.redact(record))
+
+    def _delta_line(self, record: Record) -> bytes:
+        document = msgspec.to_builtins(self._redactor.redact(record))
+        key_frame = self._key_frames.get(type(record))
+        if key_frame and (differences := key_frame.differences(document)):
+            return msgspec.json.encode(Delta(document["type"], differences))
+        self._key_frames[type(record)] = KeyFrame(document)
+        return msgspec.json.encode(document)
+
+
+def whole_part(lines: Iterable[bytes]) -> bytes:
+    deflater = Deflater()
+    return deflater.add(lines) + deflater.ending()

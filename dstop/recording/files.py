@@ -1,0 +1,32 @@
+"""Making a recording's file: always a new one, and for its owner's eyes only."""
+
+import itertools
+import os
+import re
+import time
+from io import FileIO
+from pathlib import Path
+
+from dstop.errors import DstopError
+
+
+def create(requested: str, job_name: str) -> tuple[Path, FileIO]:
+    """With nothing requested, the name comes from the job and the time, and is numbered if it is taken."""
+    if requested:
+        path = Path(os.path.expanduser(requested.replace("%h", os.uname().nodename)))
+        if file := _create(path):
+            return path, file
+        raise DstopError(f"{path} exists already; dstop never writes over a file, so choose another name")
+    name = re.sub(r"[^A-Za-z0-9_.]+", "-", job_name.removesuffix(".py"))[:40].strip("-.") or "job"
+    stem = f"dstop-{name}-{time.strftime('%Y%m%d-%H%M%S')}"
+    paths = (Path(f"{stem}.jsonl.gz" if n == 1 else f"{stem}-{n}.jsonl.gz") for n in itertools.count(1))
+    return next((path, file) for path in paths if (file := _create(path)))
+
+
+def _create(path: Path) -> FileIO | None:
+    try:
+        return FileIO(path, "x", opener=lambda name, flags: os.open(name, flags, 0o600))
+    except FileExistsError:
+        return None
+    except OSError as error:
+        raise DstopError(f"cannot create {path}: {error.strerror}") from None

@@ -1,0 +1,178 @@
+"""Reading a recording, which may be damaged, hostile or still growing."""
+
+import io
+import re
+from collections import Counter
+from collections.abc import Iterator
+from typing import BinaryIO
+
+from dstop import text
+from dstop.errors import DstopError
+from dstop.recording.decoder import BadLineError, Decoder
+from dstop.recording.format import LONGEST_LINE, SIGNATURE, VERSION, Close, Control, Header
+from dstop.recording.inflate import Inflater, Mark
+from dstop.records import Record
+from dstop.records.base import Start
+from dstop.records.gpu import GpuSample
+from dstop.records.progress import Progress
+from dstop.records.sample import ProcessTable, Resources, Sample
+
+MOST_EXPANSION = 200
+FREE_EXPANSION_BYTES = 2 * 2**20
+MOST_BAD_LINES = 100_000
+_DAMAGES_NAMED = 5
+_IN_ORDER = (Sample, GpuSample, ProcessTable, Resources, Progress)
+_HEADER_LINE = re.compile(rb'\{[^\n]{0,200}"type"\s*:\s*"dstop-recording"')
+
+
+def is_recording(head: bytes) -> bool:
+    """Whether a file with these first bytes is a recording: as written, unpacked, or packed anew."""
+    if SIGNATURE in head or SIGNATURE[-8:] in head[: len(SIGNATURE)]:
+        return True
+    first_text = next(piece for piece in Inflater(io.BytesIO(head)) if piece)
+    return isinstance(first_text, bytes) and _HEADER_LINE.match(first_text) is not None
+
+
+class RecordingReader:
+    """Iterate for the records, and again for those appended since. Iterating raises DstopError for a hopeless file."""
+
+    def __init__(self, stream: BinaryIO, name: str) -> None:
+        self.closed = False  # whether the writer ended the file
+        self._name = name
+        self._inflater = Inflater(stream)
+        self._decoder = Decoder()
+        self._records = self._read()
+        self._has_header = False
+        self._start: Start | None = None
+        self._newest_t: dict[type, float] = {}
+        self._bad_lines: Counter[str] = Counter()
+        self._damages: list[tuple[float | None, float | None]] = []  # the times of the samples around each
+        self._in_damage = False
+        self._in_other_run = False
+
+    def __iter__(self) -> Iterator[Record]:
+        return iter(self._records.__next__, None)
+
+    @property
+    def skipped(self) -> list[str]:
+        """What was left out so far, in words that follow "skipped"."""
+        notes = [_describe_damage(*damage) for damage in self._damages[:_DAMAGES_NAMED]]
+        if len(self._damages) > _DAMAGES_NAMED:
+            notes.append(f"damaged data in {text.count(len(self._damages) - _DAMAGES_NAMED, 'more place')}")
+        notes += [f"{text.count(count, 'line')} {problem}" for problem, count in self._bad_lines.items()]
+        if self._in_other_run:
+            notes.append("the recording of another run, which follows in the same file")
+        return notes
+
+    def _read(self) -> Iterator[Record | None]:
+        """None whenever the file has no more."""
+        for lines in self._lines():
+            if lines is None:
+                yield None
+                continue
+            for line in lines:
+                try:
+                    item = self._decoder.decode(line)
+                except BadLineError as problem:
+                    self._skip(str(problem))
+                    continue
+                if isinstance(item, Control):
+                    self._obey(item)
+                elif item is not None and self._admit(item):
+                    yield item
+
+    def _lines(self) -> Iterator[list[bytes] | None]:
+        unfinished, text_bytes, too_long = b"", 0, False
+        try:
+            for piece in self._inflater:
+                if piece is Mark.END_OF_FILE:
+                    self._require_header()
+                    yield None
+                elif piece is Mark.DAMAGE:
+                    unfinished, too_long = b"", False
+                    self._note_damage()
+                else:
+                    text_bytes += len(piece)
+                    self._limit_expansion(text_bytes)
+                    *lines, unfinished = (unfinished + piece).split(b"\n")
+                    if too_long and lines:
+                        lines, too_long = lines[1:], False
+                    yield from self._without_long(lines)
+                    if len(unfinished) > LONGEST_LINE and not too_long:
+                        too_long = True
+                        self._skip_long_line()
+                    if too_long:
+                        unfinished = b""
+        except OSError as error:
+            raise DstopError(f"cannot read {self._name}: {error.strerror or error}") from None
+
+    def _without_long(self, lines: list[bytes]) -> Iterator[list[bytes]]:
+        if max(map(len, lines), default=0) <= LONGEST_LINE:
+            yield lines
+            return
+        for line in lines:
+            if len(line) > LONGEST_LINE:
+                self._skip_long_line()
+            else:
+                yield [line]
+
+    def _obey(self, control: Control) -> None:
+        if isinstance(control, Header):
+            if control.version > VERSION:
+                raise DstopError(
+                    f"{self._name} is a recording of format version {control.version}, "
+                    f"and this dstop reads up to version {VERSION}: upgrade dstop to open it"
+                )
+            self._has_header = True
+            self._decoder.forget()
+        elif isinstance(control, Close):
+            self.closed = True
+
+    def _admit(self, record: Record) -> bool:
+        if not self._has_header:
+            self._require_header()
+        if isinstance(record, Start):
+            self._start = self._start or record
+            self._in_other_run |= record.unix_time != self._start.unix_time
+        if self._in_other_run:
+            return False
+        if isinstance(record, _IN_ORDER) and record.t is not None:
+            if record.t < self._newest_t.get(type(record), record.t):
+                self._skip("in which time runs backwards")
+                return False
+            self._newest_t[type(record)] = record.t
+            if self._in_damage and isinstance(record, Sample):
+                self._in_damage = False
+                self._damages[-1] = (self._damages[-1][0], record.t)
+        return True
+
+    def _skip_long_line(self) -> None:
+        self._decoder.forget()
+        self._skip(f"longer than {text.size(LONGEST_LINE)}")
+
+    def _skip(self, problem: str) -> None:
+        self._require_header()
+        self._bad_lines[problem] += 1
+        if self._bad_lines[problem] > MOST_BAD_LINES:
+            raise DstopError(f"{self._name} has more than {MOST_BAD_LINES:,} lines {problem}")
+
+    def _note_damage(self) -> None:
+        self._decoder.forget()
+        if not self._in_damage:
+            self._in_damage = True
+            self._damages.append((self._newest_t.get(Sample), None))
+
+    def _require_header(self) -> None:
+        if not self._has_header:
+            problem = "is not a dstop recording, or is cut or damaged at its very start"
+            raise DstopError(f"{self._name} {problem if self._inflater.bytes_read else 'is empty'}")
+
+    def _limit_expansion(self, text_bytes: int) -> None:
+        if text_bytes > FREE_EXPANSION_BYTES + MOST_EXPANSION * self._inflater.bytes_read:
+            raise DstopError(f"{self._name} expands more than {MOST_EXPANSION} times, which no recording does")
+
+
+def _describe_damage(before_t: float | None, after_t: float | None) -> str:
+    begin = "the start" if before_t is None else text.clock(before_t)
+    end = "the end" if after_t is None else text.clock(after_t)
+    return f"damaged data from {begin} to {end}"

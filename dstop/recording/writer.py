@@ -1,0 +1,61 @@
+"""Recording to a file, tick by tick."""
+
+from collections.abc import Iterable
+
+from dstop.recording import files
+from dstop.recording.encoder import Encoder, Frame
+from dstop.records import Record
+
+MOST_UNWRITTEN_BYTES = 2**20  # over an hour at one sample a second
+
+
+class Recorder:
+    """What the disk refuses is offered to it again on each tick. If too much piles up, whole parts are left out."""
+
+    def __init__(self, requested: str, job_name: str, encoder: Encoder | None = None) -> None:
+        """Pass a Backlog as `encoder` to have it filled by the same work; then do not write to it yourself."""
+        self.path, self._file = files.create(requested, job_name)
+        self.error: str | None = None  # why the file lacks something, for as long as it does
+        self._encoder = encoder or Encoder()
+        self._unwritten = bytearray()
+        self._last: Frame | None = None
+        self._skipping = False
+        self._has_gap = False
+
+    def write(self, records: Iterable[Record]) -> None:
+        for frame in self._encoder.encode(records):
+            if self._last and frame.part is not self._last.part:
+                self._end_part()
+                self._skipping = len(self._unwritten) > MOST_UNWRITTEN_BYTES
+                self._has_gap |= self._skipping
+            if not self._skipping:
+                self._unwritten += frame.data
+            self._last = frame
+        self._flush()
+
+    def close(self) -> None:
+        if self._file.closed:
+            return
+        self._end_part()
+        self._unwritten += self._encoder.last_part()
+        self._flush()
+        try:
+            self._file.close()
+        except OSError as error:  # NFS may hold a write's error back until now
+            self._complain(error)
+
+    def _end_part(self) -> None:
+        if self._last and not self._skipping:
+            self._unwritten += self._last.ending
+
+    def _flush(self) -> None:
+        try:
+            while self._unwritten:
+                del self._unwritten[: self._file.write(self._unwritten)]
+        except OSError as error:
+            self._complain(error)
+        else:
+            self.error = f"{self.path} has a gap, from when it could not be written" if self._has_gap else None
+
+    def _complain(self, error: OSError) -> None:
+        self.error = f"cannot write to {self.path}: {error.strerror}"
