@@ -34,7 +34,12 @@ class Recorder:
         self._flush()
 
     def close(self) -> None:
+        """A file that got no record is removed, so that a start which failed does not take up the name."""
         if self._file.closed:
+            return
+        if self._last is None:
+            self._file.close()
+            self.path.unlink(missing_ok=True)
             return
         self._end_part()
         self._unwritten += self._encoder.last_part()

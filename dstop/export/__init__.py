@@ -1,0 +1,1 @@
+"""Telling other programs about a live run."""

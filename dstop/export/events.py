@@ -1,0 +1,71 @@
+"""What is news in a live run: each warning once, and the job's end once."""
+
+import os
+
+from dstop.analysis import Analysis
+from dstop.records.finding import Finding
+from dstop.report.document import Document, finding_document
+
+# A warning that comes and goes is news again only after it has stayed away this long.
+QUIET_S = 1800.0
+
+ENDINGS = (
+    "oom-killed",
+    "time-limit",
+    "hangup",
+    "killed",
+    "collective-timeout",
+    "crashed",
+    "ended-unexplained",
+    "finished",
+)
+
+
+class Events:
+    def __init__(self, analysis: Analysis) -> None:
+        self._analysis = analysis
+        self._revision = -1
+        self._told: dict[str, Finding] = {}  # by id, as last seen
+        self._told_critical: set[str] = set()
+        self._told_end = False
+
+    def take(self) -> list[Document]:
+        """What is new since the last call. Hold the feed's lock."""
+        diagnosis, ended = self._analysis.diagnosis, self._analysis.timeline.end is not None
+        if self._told_end or (diagnosis.revision == self._revision and not ended):
+            return []
+        self._revision, self._told_end = diagnosis.revision, ended
+        findings = diagnosis.findings
+        ending = _ending(findings, self._analysis.timeline.t) if ended else None
+        warnings = [finding for finding in findings if finding.severity != "info" and finding is not ending]
+        events = [self._document("finding", finding) for finding in warnings if self._is_news(finding)]
+        return [*events, self._document("end", ending)] if ending else events
+
+    def _is_news(self, finding: Finding) -> bool:
+        before = self._told.get(finding.id)
+        self._told[finding.id] = finding
+        ended_t = before.until if before else None
+        is_back = finding.active and ended_t is not None and self._analysis.timeline.t - ended_t >= QUIET_S
+        is_worse = finding.severity == "critical" and finding.id not in self._told_critical
+        if is_worse:
+            self._told_critical.add(finding.id)
+        return before is None or is_back or is_worse
+
+    def _document(self, event: str, finding: Finding) -> Document:
+        timeline = self._analysis.timeline
+        job, end = timeline.facts.job if timeline.facts else None, timeline.end
+        return finding_document(finding, timeline) | {
+            "event": event,
+            "host": os.uname().nodename,
+            "pid": job.pid if job else None,
+            "name": job.name if job else None,
+            "exit": {"code": end.code, "signal": end.signal} if end else None,
+            "simulated": timeline.simulated,
+        }
+
+
+def _ending(findings: list[Finding], t: float) -> Finding:
+    """The finding that tells how the job ended. Where a fault such as `gpu-oom` explains that, the fault does."""
+    active = [finding for finding in findings if finding.active]
+    endings = [finding for finding in active if finding.id in ENDINGS]
+    return next(iter(endings or active), Finding("ended-unexplained", "warning", "the job has ended", (), "", t))
