@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: help setup demo test test-system lint format clean
+.PHONY: help setup demo test test-system lint format wheel clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## /{printf "  %-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -36,6 +36,9 @@ lint: setup ## Run ruff, cython-lint, mypy and import-linter
 format: setup ## Format the code
 	$(BIN)/ruff check --quiet --fix-only .
 	$(BIN)/ruff format --quiet .
+
+wheel: setup ## Build the release wheel and the sdist into dist/
+	$(BIN)/python scripts/release.py
 
 clean: ## Remove .venv and what was built
 	rm -rf .venv build dist dstop.egg-info dstop/_ext/*.so

@@ -38,9 +38,9 @@ def load(
     analysis.add(kernel_lines or ())
     analysis.finish()
 
-    source = Source(name, analysis, tuple(reader.skipped) if reader else ())
+    source = Source(name, analysis, tuple(reader.skipped), not reader.closed) if reader else Source(name, analysis)
     for skipped in source.skipped:
-        say(f"{name}: {skipped}")
+        say(f"{name}: skipped {skipped}")
     if not reader and not analysis.timeline.epochs.phases and not analysis.diagnosis.findings:
         say(f"{name}: recognised no training progress and no error; for a format of your own, use --progress-regex")
     return source

@@ -44,9 +44,9 @@ def run(options: argparse.Namespace) -> int:
 def _write(sources: list[Source], options: argparse.Namespace, stream: TextIO) -> None:
     first, several = sources[0], len(sources) > 1
     if options.format == "json":
-        write_json(nodes_document(sources) if several else report_document(first.analysis, first.skipped), stream)
+        write_json(nodes_document(sources) if several else report_document(first), stream)
         return
-    page = nodes_page(sources) if several else run_page(first.analysis, first.name, first.skipped)
+    page = nodes_page(sources) if several else run_page(first)
     if options.format == "markdown":
         from dstop.report.markdown import render_markdown
 

@@ -4,6 +4,7 @@ import argparse
 import os
 import signal
 import sys
+from collections import deque
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from typing import TextIO
@@ -11,16 +12,17 @@ from typing import TextIO
 from dstop.cli.output import fail_on_status, say, write_json, write_page
 from dstop.cli.target import resolve_target
 from dstop.feed.live import LiveFeed, Settings
+from dstop.report.source import Source
 
 ONCE_DURATION_S = 2.0
+HELD_MESSAGES = 20
 
 
 def run(options: argparse.Namespace) -> int:
     target = resolve_target(options, may_ask=has_screen(options))
     if target is None:
         return 0
-    pid, output = target
-    return watch(options, pid, source_log=options.log or output)
+    return watch(options, target.pid, source_log=options.log or target.output, slurm_job=target.slurm_job)
 
 
 def is_headless(options: argparse.Namespace) -> bool:
@@ -40,7 +42,7 @@ def watch(
     exit_status: Callable[[], int | None] | None = None,
     on_signal: Callable[[int], object] | None = None,
     report_to: TextIO | None = None,
-    simulated: str | None = None,
+    slurm_job: str | None = None,
 ) -> int:
     """`exit_status` and `on_signal` are for a job that dstop started: it knows the status and passes signals on."""
     screen = has_screen(options)
@@ -52,7 +54,7 @@ def watch(
         progress_regex=options.progress_regex,
         record=options.record,
         screen=screen,
-        simulated=simulated,
+        slurm_job=slurm_job,
         exit_status=exit_status,
     )
     if once and options.on_finding and not options.once:
@@ -80,7 +82,11 @@ def _start_exports(options: argparse.Namespace, feed: LiveFeed, exports: ExitSta
     if options.on_finding:
         from dstop.export.hook import FindingHook
 
-        exports.enter_context(closing(FindingHook(feed, options.on_finding)))
+        # What the command says would tear the screen, so it waits until that is closed.
+        held: deque[str] = deque(maxlen=HELD_MESSAGES)
+        exports.callback(lambda: [say(message) for message in held])
+        tell = held.append if has_screen(options) else say
+        exports.enter_context(closing(FindingHook(feed, options.on_finding, tell)))
 
 
 def _show(options: argparse.Namespace, feed: LiveFeed) -> None:
@@ -121,13 +127,14 @@ def _wait(feed: LiveFeed, on_signal: Callable[[int], object] | None, *, announce
 
 
 def _conclude(options: argparse.Namespace, feed: LiveFeed, stream: TextIO | None) -> None:
+    source = Source("", feed.analysis)
     if stream and options.json:
         from dstop.report.document import report_document
 
-        write_json(report_document(feed.analysis), stream)
+        write_json(report_document(source), stream)
     elif stream:
         from dstop.report.run import run_page
 
-        write_page(run_page(feed.analysis), options, stream)
+        write_page(run_page(source), options, stream)
     if feed.recording:
         say(feed.notice or f"recorded to {feed.recording}")

@@ -38,11 +38,11 @@ HISTORY_PATIENCE_S = 20.0
 class Settings:
     interval_s: float = 1.0
     duration_s: float | None = None
+    slurm_job: str | None = None
     log: str | None = None
     progress_regex: str | None = None
     record: str | None = None  # "" for the default name
     screen: bool = False
-    simulated: str | None = None
     exit_status: Callable[[], int | None] | None = None  # as Popen.returncode, for a job that dstop started
 
 
@@ -56,14 +56,16 @@ class LiveFeed(Feed):
         self._stopping = False
         self._failure: Exception | None = None
         with ExitStack() as opened:
-            self._collector = opened.enter_context(closing(Collector(pid, settings.interval_s)))
+            collector = Collector(pid, settings.interval_s, slurm_job=settings.slurm_job)
+            self._collector = opened.enter_context(closing(collector))
             self._progress = opened.enter_context(closing(ProgressReader(settings.log, settings.progress_regex)))
             self._gpus = opened.enter_context(closing(GpuWatcher(settings.interval_s)))
             self._framework = opened.enter_context(closing(FrameworkWatcher()))
             self._backlog = opened.enter_context(closing(Backlog())) if settings.screen else None
             self._recorder = None
             if settings.record is not None:
-                self._recorder = Recorder(settings.record, self._collector.name)
+                recorder = Recorder(settings.record, self._collector.name, self._backlog)
+                self._recorder = opened.enter_context(closing(recorder))
             self._woken, self._wake = os.pipe()
             opened.callback(os.close, self._woken)
             opened.callback(os.close, self._wake)
@@ -124,7 +126,7 @@ class LiveFeed(Feed):
             # So that the GPU's figures cover the same time as the rest.
             self._gpus.settle(DRIVER_PATIENCE_S, self._collector.pids())
         origin = _now()
-        start = Start(0.0, round(time.time(), 3), settings.interval_s, __version__, settings.simulated)
+        start = Start(0.0, round(time.time(), 3), settings.interval_s, __version__)
         self._emit([start, self._collector.facts(0.0)])
 
         t = 0.0
@@ -174,10 +176,9 @@ class LiveFeed(Feed):
         return replace(end, code=None, signal=names.get(-status, f"SIG{-status}"), method="wait")
 
     def _emit(self, records: list[Record]) -> None:
-        if self._recorder:
-            self._recorder.write(records)
-        if self._backlog:
-            self._backlog.write(records)
+        # A recorder passes what it writes on to the backlog.
+        if keeper := self._recorder or self._backlog:
+            keeper.write(records)
         self.publish(records)
 
 

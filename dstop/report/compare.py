@@ -10,7 +10,7 @@ from dstop.report.environment import environment, flags
 from dstop.report.like_steps import Stretch, like_stretches
 from dstop.report.page import Page, Section, Statement, Table
 from dstop.report.source import Source
-from dstop.report.verdict import verdict
+from dstop.report.verdict import caveats, verdict
 from dstop.timeline.timeline import Timeline
 
 # Two runs of the same job differ by about this much.
@@ -44,8 +44,8 @@ def comparison_document(a: Source, b: Source) -> Document:
     return {
         "schema": SCHEMA,
         "verdict": _speed_verdict(*stretches).text,
-        "a": report_document(a.analysis, a.skipped),
-        "b": report_document(b.analysis, b.skipped),
+        "a": report_document(a),
+        "b": report_document(b),
         "differences": figures + facts,
     }
 
@@ -65,7 +65,7 @@ def comparison_page(a: Source, b: Source) -> Page:
     else:
         differences = Section(None, [Statement("info", "Only recordings hold the flags and the environment")])
     runs = [
-        Section(f"{letter}: {source.name}", [verdict(source.analysis), *_simulation_note(source)])
+        Section(f"{letter}: {source.name}", [verdict(source.analysis), *caveats(source)])
         for letter, source in (("A", a), ("B", b))
     ]
     table = [Table(["", "A", "B", "B / A"], figures, 1)] if figures else []
@@ -74,11 +74,6 @@ def comparison_page(a: Source, b: Source) -> Page:
         f"{a.name} against {b.name}",
         [Section(None, [_speed_verdict(*stretches)]), Section(None, table), differences, *runs],
     )
-
-
-def _simulation_note(source: Source) -> list[Statement]:
-    simulated = source.analysis.timeline.simulated
-    return [Statement("info", f"Simulated: {simulated}")] if simulated else []
 
 
 def _value(value: str | None) -> str:

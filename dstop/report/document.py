@@ -1,12 +1,12 @@
 """The JSON report. Its keys are a promise to scripts: add to them, never rename them."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 from dstop.analysis import Analysis
 from dstop.records.finding import Finding
 from dstop.report.environment import environment, flags
+from dstop.report.source import Source
 from dstop.report.verdict import verdict
 from dstop.timeline.epochs import Epochs
 from dstop.timeline.figures import KIB
@@ -18,8 +18,8 @@ SCHEMA = 1
 Document = dict[str, Any]
 
 
-def report_document(analysis: Analysis, skipped: Sequence[str] = ()) -> Document:
-    timeline = analysis.timeline
+def report_document(source: Source) -> Document:
+    analysis, timeline = source.analysis, source.analysis.timeline
     return {
         "schema": SCHEMA,
         "verdict": verdict(analysis).text,
@@ -35,7 +35,7 @@ def report_document(analysis: Analysis, skipped: Sequence[str] = ()) -> Document
         "flags": flags(timeline),
         "environment": environment(timeline),
         "missing": timeline.missing,
-        "skipped": list(skipped),
+        "skipped": list(source.skipped),
     }
 
 

@@ -11,7 +11,7 @@ from dstop.report.environment import environment
 from dstop.report.page import Charts, Page, Section, Statement, Table, Tone
 from dstop.report.run import finding_statement
 from dstop.report.source import Source
-from dstop.report.verdict import verdict
+from dstop.report.verdict import caveats, verdict
 
 # A node differs when a figure is this many times the other nodes' or less, and by more than the figure's floor.
 DIFFERING_RATIO = 1.3
@@ -58,8 +58,7 @@ def nodes_document(sources: list[Source]) -> Document:
     """The report of the node that differs, or of the first, with all of them under `nodes`."""
     nodes, _ = _line_up(sources)
     odd = _odd_one(nodes)
-    leading = (odd or nodes[0]).source
-    return report_document(leading.analysis, leading.skipped) | {
+    return report_document((odd or nodes[0]).source) | {
         "verdict": _nodes_verdict(nodes).text,
         "differing_node": odd.source.name if odd else None,
         "nodes": [
@@ -67,7 +66,7 @@ def nodes_document(sources: list[Source]) -> Document:
                 "file": node.source.name,
                 "figures": {key: figure(value) for key, value in node.figures.items()},
                 "differences": node.differences,
-                "report": report_document(node.source.analysis, node.source.skipped),
+                "report": report_document(node.source),
             }
             for node in nodes
         ],
@@ -86,7 +85,7 @@ def nodes_page(sources: list[Source]) -> Page:
         analysis = node.source.analysis
         findings = [finding_statement(finding, analysis.timeline) for finding in analysis.diagnosis.findings]
         notes = [Statement("info", f"Differs: {difference}") for difference in node.differences]
-        notes += [Statement("info", f"Simulated: {analysis.timeline.simulated}")] * bool(analysis.timeline.simulated)
+        notes += caveats(node.source)
         sections.append(Section(node.source.name, [*(findings or [verdict(analysis)]), *notes, Charts(analysis)]))
     covered = f"the {text.duration(shared_s)} that all of them cover" if shared_s else "each one's own time"
     return Page(text.count(len(nodes), "node"), f"means over {covered}", sections)

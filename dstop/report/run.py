@@ -2,7 +2,7 @@
 
 import math
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from datetime import datetime, timezone
 
 from dstop import text
@@ -11,7 +11,8 @@ from dstop.records.finding import Finding
 from dstop.report.environment import environment
 from dstop.report.epoch_table import COLUMNS
 from dstop.report.page import Block, Charts, Fields, Page, Section, Statement, Table, Verbatim
-from dstop.report.verdict import verdict
+from dstop.report.source import Source
+from dstop.report.verdict import caveats, verdict
 from dstop.timeline.epochs import Epochs
 from dstop.timeline.figures import KIB
 from dstop.timeline.gpus import Gpu
@@ -22,13 +23,11 @@ LAST_UNIX_TIME = 2**35
 Field = tuple[str, str]
 
 
-def run_page(analysis: Analysis, file_name: str = "", skipped: Sequence[str] = ()) -> Page:
-    timeline = analysis.timeline
+def run_page(source: Source) -> Page:
+    analysis, timeline = source.analysis, source.analysis.timeline
     findings = [finding_statement(finding, timeline) for finding in analysis.diagnosis.findings]
-    notes = [Statement("info", f"Simulated: {timeline.simulated}")] if timeline.simulated else []
-    notes += [Statement("warning", f"The file is damaged: {part}") for part in skipped]
     sections = [
-        Section(None, [verdict(analysis), *notes]),
+        Section(None, [verdict(analysis), *caveats(source)]),
         Section(None, [Fields([*_gpus(timeline), *_cpu(analysis), *_memory(analysis), *_steps(timeline.epochs)])]),
         Section(None, [Charts(analysis)]),
         Section("Findings", findings),
@@ -38,7 +37,7 @@ def run_page(analysis: Analysis, file_name: str = "", skipped: Sequence[str] = (
         Section("Environment", [Fields([*_command(timeline), *environment(timeline).items()])]),
         Section("Not visible", [Fields(list(timeline.facts.missing.items()) if timeline.facts else [])]),
     ]
-    return Page(timeline.facts.job.name if timeline.facts else file_name, _subtitle(timeline), sections)
+    return Page(timeline.facts.job.name if timeline.facts else source.name, _subtitle(timeline), sections)
 
 
 def finding_statement(finding: Finding, timeline: Timeline) -> Statement:

@@ -1,4 +1,4 @@
-"""A file that has been read."""
+"""What a report is made from: a file that has been read, or a watch that has ended."""
 
 from dataclasses import dataclass
 
@@ -10,3 +10,4 @@ class Source:
     name: str
     analysis: Analysis
     skipped: tuple[str, ...] = ()  # what could not be read, in words
+    cut_short: bool = False  # a recording that its writer has not closed

@@ -1,7 +1,8 @@
-"""The one line that leads a report."""
+"""What leads a report: the verdict, and what to keep in mind when reading it."""
 
 from dstop.analysis import Analysis
 from dstop.report.page import Statement
+from dstop.report.source import Source
 
 
 def verdict(analysis: Analysis) -> Statement:
@@ -15,3 +16,12 @@ def verdict(analysis: Analysis) -> Statement:
     if troubles:
         return Statement(troubles[0].severity, f"{state}; earlier: {troubles[0].summary}")
     return Statement("healthy" if timeline.samples else "info", state)
+
+
+def caveats(source: Source) -> list[Statement]:
+    simulated = source.analysis.timeline.simulated
+    statements = [Statement("info", f"Simulated: {simulated}")] if simulated else []
+    statements += [Statement("warning", f"The file is damaged: skipped {part}") for part in source.skipped]
+    if source.cut_short:
+        statements.append(Statement("info", "The recording has no end: it is still being written, or was cut short"))
+    return statements
