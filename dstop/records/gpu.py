@@ -20,7 +20,8 @@ class GpuInventory(Tagged, frozen=True, tag="gpus"):
     """The driver and its cards. Sent first, and again when the driver's state changes."""
 
     t: float
-    state: Literal["ok", "no-driver", "mismatch", "hung", "crashed", "failed"]
+    # "waiting" is a slow first answer. The last four are faults.
+    state: Literal["ok", "no-driver", "waiting", "mismatch", "hung", "crashed", "failed"]
     reason: str | None = None  # in words, unless ok
     driver: str | None = None
     max_cuda_version: str | None = None  # the newest that the driver supports, not what is installed
@@ -29,6 +30,8 @@ class GpuInventory(Tagged, frozen=True, tag="gpus"):
 
 
 class GpuProcess(Value, frozen=True):
+    """One that cannot be told to be the job's or another's is left out."""
+
     pid: int | None
     name: str | None
     in_job: bool

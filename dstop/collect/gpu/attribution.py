@@ -1,0 +1,85 @@
+"""Telling the job's work on a card from everyone else's.
+
+The driver's pids are the host's. Inside a container it gives:
+
+    up to 535.104    host pids everywhere
+    up to 560        the container's processes alone in lists, with no memory; host pids in samples
+    565              the same, with memory
+    570 and later    the container's pids in samples too; host pids for outsiders
+
+What is observed comes first, and the version only settles what observation leaves open. When in doubt the share is
+"unavailable", never 0%.
+"""
+
+import re
+from typing import Any
+
+from dstop.collect.gpu.owners import Owner, Owners
+from dstop.collect.gpu.share import Share
+from dstop.collect.gpu.view import CardView
+
+LISTS_LOCAL_PIDS_SINCE = (535, 113)
+SAMPLES_LOCAL_PIDS_SINCE = (570, 0)
+# Reading a process's mappings holds it up for a moment.
+READINGS_PER_SEARCH = 300
+
+
+class Attribution:
+    def __init__(self, driver_version: str | None, owners: Owners | None = None) -> None:
+        self._version = tuple(map(int, re.findall(r"\d+", driver_version or "")))
+        self._owners = owners or Owners()
+        self._searched_for: tuple[set[int], int] | None = None
+        self._readings = 0
+        self._local_pids: dict[int, int] = {}
+        self._contexts: dict[int, list[int]] = {}
+
+    def shares(self, views: list[CardView], job_pids: list[int]) -> list[dict[str, Any]]:
+        """The processes, basis and note of each card's reading."""
+        self._readings += 1
+        job = set(job_pids)
+        listed = {pid for view in views for pid in (*(view.compute or ()), *view.graphics, *view.mps_clients)}
+        sampled = {pid for view in views for pid in view.percents or ()}
+        contained = self._owners.contained and not self._owners.wsl
+        # In a container a sample's pid may be the host's, and so match some local process by chance.
+        owners = self._owners.identify(listed if contained else listed | sampled, job)
+        if contained and self._lists_host_pids(owners):
+            return self._shares_by_host_pids(views, job, listed)
+
+        job_is_listed = any(owner.in_job for owner in owners.values())
+        return [
+            Share(view, owners).by_pid(
+                job_is_listed=job_is_listed,
+                wsl=self._owners.wsl,
+                outsiders_hidden=contained and self._version >= LISTS_LOCAL_PIDS_SINCE,
+                samples_are_local=self._version >= SAMPLES_LOCAL_PIDS_SINCE,
+            )
+            for view in views
+        ]
+
+    def _lists_host_pids(self, owners: dict[int, Owner]) -> bool:
+        job_is_listed = any(owner.in_job for owner in owners.values())
+        strangers = [owner.name is None and not owner.in_job for owner in owners.values()]
+        if self._version >= LISTS_LOCAL_PIDS_SINCE:
+            return any(strangers) and not job_is_listed
+        # One host pid can equal one of the job's by chance. That all of them exist here too is no chance.
+        return any(strangers) or not job_is_listed
+
+    def _shares_by_host_pids(self, views: list[CardView], job: set[int], listed: set[int]) -> list[dict[str, Any]]:
+        # A context is listed and mapped at slightly different moments, so a second look follows each change.
+        if self._searched_for is None or self._searched_for[0] != listed:
+            self._searched_for = listed, self._readings
+        if listed and (self._readings - self._searched_for[1]) % READINGS_PER_SEARCH in (0, 3):
+            self._local_pids = self._owners.host_pids(job)
+            self._contexts = {} if self._local_pids else self._owners.contexts(job)
+
+        if self._local_pids:
+            return [self._share_by_local_pids(view) for view in views]
+        return [Share(view, {}).by_contexts(self._contexts) for view in views]
+
+    def _share_by_local_pids(self, view: CardView) -> dict[str, Any]:
+        owners = {host_pid: Owner(None, True) for host_pid in self._local_pids}
+        share = Share(view, owners).by_pid(job_is_listed=False)
+        for process in share["processes"]:
+            if process["in_job"]:
+                process["pid"] = self._local_pids[process["pid"]]
+        return share

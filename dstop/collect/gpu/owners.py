@@ -1,0 +1,86 @@
+"""What /proc tells about the pids that the driver names, and about the job's hold on the cards."""
+
+import os
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+INITIAL_PID_NAMESPACE = "pid:[4026531836]"
+MAX_ANCESTORS = 32
+NAME_LENGTH = 64
+
+_DEVICE_MAPPING = re.compile(rb" /dev/nvidia(\d+)$", re.MULTILINE)
+_SCHED_PID = re.compile(rb"\((\d+), #threads: \d+\)\n")
+
+
+class Owner(NamedTuple):
+    name: str | None  # None: there is no such process here, or it is hidden
+    in_job: bool
+
+
+class Owners:
+    def __init__(self, proc: str = "/proc") -> None:
+        self._proc = proc
+        self._known: dict[int, Owner] = {}
+        try:
+            self.contained = os.readlink(f"{proc}/self/ns/pid") != INITIAL_PID_NAMESPACE
+        except OSError:
+            self.contained = False
+        self.wsl = b"microsoft" in self._read("sys/kernel", "osrelease").lower()
+
+    def identify(self, pids: Iterable[int], job: set[int]) -> dict[int, Owner]:
+        """An answer stands for as long as its pid is asked about, so a worker that has just ended is still the job."""
+        known = self._known
+        self._known = {pid: known.get(pid) or self._look_up(pid, job) for pid in pids}
+        for pid in job.intersection(self._known):
+            if not self._known[pid].in_job:
+                self._known[pid] = self._look_up(pid, job)
+        return self._known
+
+    def name(self, pid: int) -> str | None:
+        """The program, or for Python its script or module."""
+        comm = self._read(pid, "comm").removesuffix(b"\n")
+        program, *arguments = self._read(pid, "cmdline").split(b"\0")
+        program = os.path.basename(program)
+        name = program if len(comm) == 15 and program.startswith(comm) else comm  # the kernel cuts comm short
+        if program.startswith(b"python") and b"-c" not in arguments[:2]:
+            script = next((word for word in arguments if word.endswith(b".py") or arguments[0] == b"-m" != word), b"")
+            name = os.path.basename(script) or name
+        return name.decode(errors="replace")[:NAME_LENGTH] or None
+
+    def host_pids(self, job: set[int]) -> dict[int, int]:
+        """The job's pids by their host pids, which kernels before 4.14 show inside a container."""
+        matches = {pid: _SCHED_PID.search(self._read(pid, "sched")) for pid in job}
+        return {int(match[1]): pid for pid, match in matches.items() if match and int(match[1]) != pid}
+
+    def contexts(self, job: set[int]) -> dict[int, list[int]]:
+        """By a card's minor number, those of the job's processes that have it mapped, which takes a CUDA context.
+
+        A mapping that the parent has too may be inherited, and does not count.
+        """
+        minors = {pid: set(_DEVICE_MAPPING.findall(self._read(pid, "maps"))) for pid in job}
+        holders: dict[int, list[int]] = {}
+        for pid in sorted(job):
+            for minor in minors[pid] - minors.get(self._parent(pid), set()):
+                holders.setdefault(int(minor), []).append(pid)
+        return holders
+
+    def _look_up(self, pid: int, job: set[int]) -> Owner:
+        """The job's list is a tick old, so a process that is newer is known by its ancestors."""
+        ancestor = pid
+        for _ in range(MAX_ANCESTORS):
+            if not ancestor or ancestor in job:
+                break
+            ancestor = self._parent(ancestor)
+        return Owner(self.name(pid), ancestor in job)
+
+    def _parent(self, pid: int) -> int:
+        fields = self._read(pid, "stat").rpartition(b")")[2].split()
+        return int(fields[1]) if len(fields) > 1 else 0
+
+    def _read(self, folder: int | str, name: str) -> bytes:
+        try:
+            with open(f"{self._proc}/{folder}/{name}", "rb") as file:
+                return file.read()
+        except OSError:
+            return b""
