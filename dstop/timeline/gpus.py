@@ -3,12 +3,18 @@
 from dataclasses import dataclass
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from dstop.records.gpu import Basis, GpuDevice, GpuInventory, GpuProcess, GpuReading, GpuSample
 from dstop.timeline.figures import KIB
 from dstop.timeline.history import History, Track
 
 STALE_AFTER_S = 5.0
+STALE_AFTER_INTERVALS = 2.5
+# Recordings come from strangers.
+MAX_CARDS = 32
+MAX_PROCESSES = 160
+LARGEST = 2**40
 
 
 class GpuFigures(Struct, gc=False):
@@ -16,7 +22,7 @@ class GpuFigures(Struct, gc=False):
     job_percent: float | None = None  # None where the basis is "unavailable"
     others_percent: float | None = None
     memory_used_bytes: float | None = None
-    job_memory_bytes: float | None = None
+    job_memory_bytes: float | None = None  # can be known when job_percent is not, and the other way round
     power_w: float | None = None
     temperature_c: float | None = None
     sm_clock_mhz: float | None = None
@@ -28,7 +34,7 @@ class Gpu:
     device: GpuDevice
     history: History[GpuFigures]
     readings: Track[GpuReading]  # for what is not a number: other programs, basis, note, fault
-    latest: GpuFigures
+    latest: GpuFigures  # blank while the driver does not answer
     used_by_job: bool = False  # now or earlier
 
     @property
@@ -37,64 +43,145 @@ class Gpu:
         return reading.basis if reading else "unavailable"
 
     @property
+    def fault(self) -> str | None:
+        reading = self.readings.latest
+        return reading.fault if reading else None
+
+    @property
     def others(self) -> list[GpuProcess]:
-        """The other programs on the card, busiest first."""
+        """The programs on the card that are known not to be the job, busiest first."""
         reading = self.readings.latest
         others = [process for process in reading.processes if not process.in_job] if reading else []
         return sorted(others, key=lambda process: (process.percent or 0, process.memory_kib or 0), reverse=True)
+
+    def mean_job_percent(self, begin: float, end: float) -> float | None:
+        """None if the share was known for less than half of the time: perhaps only while the card was empty."""
+        if 2 * self.history.covered("job_percent", begin, end) < self.history.covered("percent", begin, end):
+            return None
+        return self.history.mean("job_percent", begin, end)
 
 
 class Gpus:
     def __init__(self, capacity: int) -> None:
         self.inventory: GpuInventory | None = None
         self.cards: dict[int, Gpu] = {}
+        self.used: list[Gpu] = []  # the cards that the job uses or has used, by index
         self.sampled_t: float | None = None
         self._capacity = capacity
+        self._period_s = 1.0
+        self._stale_after_s = STALE_AFTER_S
 
     @property
-    def used(self) -> list[Gpu]:
-        return [card for card in self.cards.values() if card.used_by_job]
+    def shown(self) -> list[Gpu]:
+        """The job's cards, then faulty ones, then those that may be the job's. All, if that makes none."""
+        rest = [card for card in self.cards.values() if not card.used_by_job]
+        faulty = [card for card in rest if card.fault]
+        unsure = [card for card in rest if not card.fault and card.basis == "unavailable"]
+        if self.used or unsure:
+            return self.used + faulty + unsure
+        return faulty + [card for card in rest if not card.fault]
+
+    @property
+    def folded(self) -> list[Gpu]:
+        shown = {card.device.index for card in self.shown}
+        return [card for index, card in self.cards.items() if index not in shown]
+
+    def is_fresh(self, t: float) -> bool:
+        """Whether each card's `latest` still describes time `t`."""
+        return self.sampled_t is not None and t - self.sampled_t <= self._stale_after_s
 
     def job_percent(self, t: float) -> float | None:
         """The mean over the cards that the job uses: 0 if it is known to use none."""
-        if self.sampled_t is None or t - self.sampled_t > STALE_AFTER_S:
+        if not self.is_fresh(t):
             return None
-        shares = [card.latest.job_percent for card in self.used or self.cards.values()]
-        known = [share for share in shares if share is not None]
-        return sum(known) / len(known) if known else None
+        cards = self.used or self.cards.values()
+        total = 0.0
+        for card in cards:
+            if card.latest.job_percent is None:
+                return None  # the job's work may all be on this card
+            total += card.latest.job_percent
+        return total / len(cards) if cards else None
+
+    def set_interval(self, interval_s: float) -> None:
+        self._period_s = max(1.0, interval_s)
+        self._stale_after_s = max(STALE_AFTER_S, STALE_AFTER_INTERVALS * interval_s)
 
     def set_inventory(self, inventory: GpuInventory) -> None:
         self.inventory = inventory
-        for device in inventory.devices:
-            if device.index not in self.cards:
+        for device in map(_bounded_device, inventory.devices[:MAX_CARDS]):
+            if card := self.cards.get(device.index):
+                card.device = device
+            elif len(self.cards) < MAX_CARDS:
                 self.cards[device.index] = Gpu(device, History(GpuFigures, self._capacity), Track(256), GpuFigures())
+        if inventory.state != "ok":
+            for card in self.cards.values():
+                card.latest = GpuFigures()
 
     def add(self, sample: GpuSample) -> None:
-        before = self.sampled_t
-        if before is not None and sample.t <= before:
+        t, before = sample.t, self.sampled_t
+        if before is not None and not t > before:
             return
-        begin = sample.t - 1 if before is None or sample.t - before > STALE_AFTER_S else before
-        self.sampled_t = sample.t
-        for reading in {reading.index: reading for reading in sample.readings}.values():
-            if card := self.cards.get(reading.index):
+        begin = t - self._period_s if before is None or not self.is_fresh(t) else before
+        self.sampled_t = t
+        for index, reading in {reading.index: reading for reading in sample.readings}.items():
+            if card := self.cards.get(index):
+                reading = _bounded_reading(reading)
                 card.latest = _derive(reading)
-                card.used_by_job |= any(process.in_job for process in reading.processes)
-                card.readings.append(sample.t, reading)
-                card.history.append(begin, sample.t, card.latest)
+                card.readings.append(t, reading)
+                card.history.append(begin, t, card.latest)
+                if not card.used_by_job and any(process.in_job for process in reading.processes):
+                    card.used_by_job = True
+                    self.used = [card for card in self.cards.values() if card.used_by_job]
 
 
 def _derive(reading: GpuReading) -> GpuFigures:
-    figures = GpuFigures(
-        percent=reading.percent,
-        memory_used_bytes=None if reading.memory_used_kib is None else reading.memory_used_kib * KIB,
-        power_w=None if reading.power_mw is None else reading.power_mw / 1000,
-        temperature_c=reading.temperature_c,
-        sm_clock_mhz=reading.sm_clock_mhz,
-        pstate=reading.pstate,
+    job_percent: int | None = 0
+    job_kib: int | None = 0
+    others_percent: int | None = 0
+    listed = False
+    for process in reading.processes:
+        percent, kib = process.percent, process.memory_kib
+        if process.in_job:
+            listed = True
+            job_percent = None if percent is None or job_percent is None else job_percent + percent
+            job_kib = None if kib is None or job_kib is None else job_kib + kib
+        else:
+            others_percent = None if percent is None or others_percent is None else others_percent + percent
+    if reading.basis == "unavailable":
+        job_percent = others_percent = None
+        job_kib = job_kib if listed else None
+    elif others_percent is None and job_percent is not None and reading.percent is not None:
+        others_percent = max(0, reading.percent - job_percent)
+
+    return GpuFigures(
+        reading.percent,
+        job_percent if job_percent is None or job_percent < 100 else 100,
+        others_percent if others_percent is None or others_percent < 100 else 100,
+        None if reading.memory_used_kib is None else reading.memory_used_kib * KIB,
+        None if job_kib is None else job_kib * KIB,
+        None if reading.power_mw is None else reading.power_mw / 1000,
+        reading.temperature_c,
+        reading.sm_clock_mhz,
+        reading.pstate,
     )
-    if reading.basis != "unavailable":
-        own = [process for process in reading.processes if process.in_job]
-        figures.job_percent = min(100, sum(process.percent or 0 for process in own))
-        figures.job_memory_bytes = sum(process.memory_kib or 0 for process in own) * KIB
-        figures.others_percent = min(100, sum(other.percent or 0 for other in reading.processes if not other.in_job))
-    return figures
+
+
+def _bounded_reading(reading: GpuReading) -> GpuReading:
+    """A reading with an impossible figure has none that can be believed."""
+    # A negative or huge number shows in the bitwise OR of all, which is much quicker than comparing each.
+    bits = (reading.memory_used_kib or 0) | (reading.power_mw or 0) | (reading.sm_clock_mhz or 0)
+    bits |= abs(reading.temperature_c or 0) | (reading.pstate or 0)
+    possible = 0 <= (reading.percent or 0) <= 100
+    for process in reading.processes:
+        bits |= (process.memory_kib or 0) | (process.percent or 0)
+    if not (possible and 0 <= bits < LARGEST):
+        return GpuReading(reading.index, basis="unavailable", note="impossible figures", fault=reading.fault)
+    if len(reading.processes) > MAX_PROCESSES:
+        return replace(reading, processes=reading.processes[:MAX_PROCESSES])
+    return reading
+
+
+def _bounded_device(device: GpuDevice) -> GpuDevice:
+    limits = (device.memory_total_kib, device.power_limit_mw, device.max_sm_clock_mhz)
+    possible = all(0 <= (limit or 0) < LARGEST for limit in limits)
+    return device if possible else GpuDevice(device.index, device.name)

@@ -1,10 +1,23 @@
 """The job by process, to show which rank is the odd one out."""
 
-from msgspec import Struct
+from collections import Counter
+from collections.abc import Callable
 
-from dstop.records.sample import TICKS_PER_SECOND, ProcessTable
+from msgspec import Struct
+from msgspec.structs import replace
+
+from dstop import text
+from dstop.records.gpu import GpuProcess
+from dstop.records.sample import TICKS_PER_SECOND, ProcessCounters, ProcessTable
 from dstop.timeline.figures import KIB
-from dstop.timeline.gpus import Gpus
+from dstop.timeline.gpus import LARGEST, Gpus
+
+MAX_ROWS = 256
+FEWEST_PEERS = 3  # of two that differ, neither is the odd one
+SHORTEST_SPAN_S = 0.5  # over less, a single clock tick looks like a difference
+GIB = 1024**3
+
+_ODD_STATES = {"T": "stopped", "t": "stopped", "Z": "ended", "D": "waiting on disk"}
 
 
 class ProcessRow(Struct, frozen=True, gc=False):
@@ -22,22 +35,116 @@ class ProcessRow(Struct, frozen=True, gc=False):
     odd: str | None = None  # how it differs from the other ranks, in words
 
 
+class _Measure(Struct, frozen=True):
+    """A figure is odd when it is `ratio` times, and at least `margin`, beyond that of every other rank."""
+
+    field: str
+    label: str
+    show: Callable[[float], str]
+    ratio: float
+    margin: float
+
+
+# Causes come before their symptoms. Rank 0 usually does a little more than the rest, which the margins allow for.
+_MEASURES = (
+    _Measure("system_cores", "sys", lambda cores: f"{text.cores(cores)} cores", 3, 0.3),
+    _Measure("gpu_percent", "GPU", text.percent, 1.5, 30),
+    _Measure("user_cores", "CPU", lambda cores: f"{text.cores(cores)} cores", 3, 0.3),
+    _Measure("resident_bytes", "memory", text.size, 2, GIB),
+    _Measure("gpu_memory_bytes", "GPU memory", text.size, 2, GIB),
+)
+
+
 def process_rows(before: ProcessTable | None, now: ProcessTable, gpus: Gpus) -> tuple[ProcessRow, ...]:
-    earlier = {process.pid: process for process in before.processes} if before and before.t < now.t else {}
-    ticks = (now.t - before.t) * TICKS_PER_SECOND if before else 0
-    rows = []
-    for process in now.processes:
-        old = earlier.get(process.pid)
-        rows.append(
-            ProcessRow(
-                process.pid,
-                process.name,
-                process.rank,
-                process.state,
-                len(process.worker_pids),
-                process.resident_kib * KIB,
-                user_cores=max(0, process.user_ticks - old.user_ticks) / ticks if old else None,
-                system_cores=max(0, process.system_ticks - old.system_ticks) / ticks if old else None,
-            )
-        )
-    return tuple(rows)
+    span_s = now.t - before.t if before else 0.0
+    earlier = {process.pid: process for process in before.processes} if before and span_s >= SHORTEST_SPAN_S else {}
+    on_gpus = _job_processes_on_gpus(gpus)
+    rows = [_row(process, earlier.get(process.pid), span_s, on_gpus) for process in now.processes[:MAX_ROWS]]
+    odd = _oddities(_peers(rows)) if len(rows) >= FEWEST_PEERS else {}
+    return tuple(replace(row, odd=odd[row.pid]) if row.pid in odd else row for row in rows)
+
+
+def _job_processes_on_gpus(gpus: Gpus) -> dict[int | None, dict[int, GpuProcess]]:
+    """By pid, then by the card's index."""
+    found: dict[int | None, dict[int, GpuProcess]] = {}
+    if gpus.inventory and gpus.inventory.state == "ok":
+        for card in gpus.used:
+            for process in card.readings.latest.processes if card.readings.latest else ():
+                if process.in_job:
+                    found.setdefault(process.pid, {})[card.device.index] = process
+    return found
+
+
+def _row(
+    process: ProcessCounters,
+    old: ProcessCounters | None,
+    span_s: float,
+    on_gpus: dict[int | None, dict[int, GpuProcess]],
+) -> ProcessRow:
+    uses = [use for pid in (process.pid, *process.worker_pids) if pid in on_gpus for use in on_gpus[pid].items()]
+    # A rank's stray context on another's card says nothing about how busy it is, so the busiest card counts.
+    percents = [use.percent for _, use in uses if use.percent is not None]
+    sizes = [use.memory_kib for _, use in uses if use.memory_kib is not None]
+    return ProcessRow(
+        process.pid,
+        process.name,
+        process.rank,
+        process.state,
+        len(process.worker_pids),
+        min(max(process.resident_kib, 0), LARGEST) * KIB,
+        user_cores=_cores(process.user_ticks - old.user_ticks, span_s) if old else None,
+        system_cores=_cores(process.system_ticks - old.system_ticks, span_s) if old else None,
+        gpu_indexes=tuple(sorted({index for index, _ in uses})),
+        gpu_percent=min(100, max(percents)) if percents else None,
+        gpu_memory_bytes=sum(sizes) * KIB if sizes else None,
+    )
+
+
+def _cores(ticks: int, span_s: float) -> float | None:
+    """A count falls when a worker ends before its parent has reaped it."""
+    return ticks / TICKS_PER_SECOND / span_s if 0 <= ticks < LARGEST else None
+
+
+def _peers(rows: list[ProcessRow]) -> list[ProcessRow]:
+    """The ranks or, where none is numbered, the namesakes that are on a GPU."""
+    if ranks := [row for row in rows if row.rank is not None]:
+        return ranks
+    on_gpu = [row for row in rows if row.gpu_indexes]
+    names = Counter(row.name for row in on_gpu)
+    return [row for row in on_gpu if names[row.name] == len(on_gpu)]
+
+
+def _oddities(peers: list[ProcessRow]) -> dict[int, str]:
+    """By pid, the first way in which a peer stands apart from all the others."""
+    if len(peers) < FEWEST_PEERS:
+        return {}
+    found: dict[int, str] = {}
+    for state, words in _ODD_STATES.items():
+        matching = [row for row in peers if row.state == state]
+        # Any rank is caught waiting on disk now and then, so that counts only while it gets little done.
+        if len(matching) == 1 and (state != "D" or _is_least_busy(matching[0], peers)):
+            found[matching[0].pid] = words
+    off_gpu = [row for row in peers if not row.gpu_indexes]
+    if len(off_gpu) == 1:
+        found.setdefault(off_gpu[0].pid, "not on a GPU")
+    for measure in _MEASURES:
+        for pid, words in _extremes(peers, measure).items():
+            found.setdefault(pid, words)
+    return found
+
+
+def _is_least_busy(row: ProcessRow, peers: list[ProcessRow]) -> bool:
+    others = [peer.user_cores or 0 for peer in peers if peer is not row]
+    return row.user_cores is not None and 2 * row.user_cores < min(others)
+
+
+def _extremes(peers: list[ProcessRow], measure: _Measure) -> dict[int, str]:
+    known = sorted((value, row.pid) for row in peers if (value := getattr(row, measure.field)) is not None)
+    if len(known) < FEWEST_PEERS:
+        return {}
+    typical = measure.show(known[len(known) // 2][0])
+    found = {}
+    for (low, high), (value, pid) in ((known[:2], known[0]), (known[-2:], known[-1])):
+        if high[0] >= max(low[0] * measure.ratio, low[0] + measure.margin):
+            found[pid] = f"{measure.label} {measure.show(value)}, others {typical}"
+    return found
