@@ -1,0 +1,1 @@
+"""Steps, epochs and loss, read from what an unmodified trainer writes."""

@@ -1,0 +1,84 @@
+"""Keras 1 to 3, at verbose 1 and 2.
+
+Epoch 2/8
+ 18/120 [===>..........................] - ETA: 3:20 - loss: 2.1044
+750/750 ━━━━━━━━━━━━━━━━━━━━ 58s 41ms/step - loss: 0.8820 - val_loss: 0.9
+900/900 - 131s - loss: 0.9104
+"""
+
+import re
+
+from dstop.progress.dialects.base import COUNT, optional_int
+from dstop.progress.dialects.metrics import find_losses
+from dstop.progress.sequence import Sequence
+from dstop.progress.state import State
+
+_HEADER = re.compile(rf"[-=*# ]{{0,40}}Epoch:? (?P<epoch>{COUNT})(?: ?/ ?(?P<epochs>{COUNT}))?[-=*#:. ]{{0,40}}")
+# Keras prints four decimals, which tells a value from a date that is glued to it.
+_METRICS = r"(?P<metrics>(?: [-–] [\w/@.]{1,60}: (?:-?\d{1,30}\.\d{1,4}(?:e[-+]\d\d)?|nan|-?inf)){0,60})"
+_PACE = r"(?: (?:[-–] )?\d{1,9}(?:\.\d)?[mu]?s/(?:step|sample|epoch)){0,2}"
+_LINE = re.compile(
+    rf"(?:(?<![\d/])(?P<step>{COUNT})/(?:(?P<total>{COUNT})|Unknown)"
+    rf"(?P<bar> \[[=>.]{{1,60}}\]| [^\x00-\x7f]{{5,120}}| \?{{20,60}})?(?: [-–])? |^(?:[-–] )?)"
+    rf"(?:ETA: [\d:]{{1,12}}s?|(?P<seconds>{COUNT})s|(?P<eta>[\d:]{{4,12}})(?= \d))(?P<pace>{_PACE}){_METRICS}{_PACE}"
+)
+_SPEAKERS = 256
+
+
+class Keras:
+    def __init__(self) -> None:
+        self._epoch: int | None = None
+        self._epochs: int | None = None
+        self._epoch_of: dict[str, int] = {}  # by rank, as one may be an epoch behind another
+        self._in_samples = False
+
+    def read(self, line: str, run: Sequence) -> str | None:
+        if "Epoch" in line and (match := _HEADER.fullmatch(line)):
+            self._begin_epoch(int(match["epoch"]), optional_int(match["epochs"]), run)
+            return line
+        if line.startswith("Train on "):
+            self._in_samples = " samples" in line
+            return line
+        if not ("s/s" in line or "ETA: " in line or "s - " in line or "s – " in line):
+            return None
+        match = _LINE.search(line)
+        if not match or not (match["metrics"] or (match["step"] and (match["bar"] or match["pace"]))):
+            return None
+        self._report(match, run)
+        return line[match.end() :]
+
+    def _begin_epoch(self, epoch: int, epochs: int | None, run: Sequence) -> None:
+        self._epoch, self._epochs = epoch, epochs
+        if run.speaker and len(self._epoch_of) < _SPEAKERS:
+            self._epoch_of[run.speaker] = epoch
+        run.report(State("train", epoch, epochs=epochs))
+
+    def _report(self, match: re.Match[str], run: Sequence) -> None:
+        loss, held_out = find_losses(match["metrics"])
+        if loss is None:
+            return  # predict() and downloads draw the same bar
+        step, total = optional_int(match["step"]), optional_int(match["total"])
+        # Before the last step, Keras 3 prints the time to go where the time taken will stand.
+        elapsed_s = float(match["seconds"]) if match["seconds"] and total in (None, step) else None
+        done = step == total and (bool(elapsed_s) or held_out is not None or not match["bar"])
+        state = State("train", self._epoch_of.get(run.speaker, self._epoch), step, total, elapsed_s, loss, done=done)
+        state.in_samples = self._in_samples or "s/sample" in match["pace"]
+        state.rounded = True
+        if not done and step == total:
+            state.elapsed_s = None
+        if self._is_evaluation(state, run):
+            state.kind, state.epoch = "test" if run.finished else "validation", None
+        run.report(state)
+        if held_out is not None:
+            run.report(State("validation", state.epoch, loss=held_out, done=True))
+        if done and (state.kind == "test" or (self._epochs is not None and self._epoch == self._epochs)):
+            run.announce("finished")
+
+    def _is_evaluation(self, state: State, run: Sequence) -> bool:
+        """evaluate() prints like fit(), but under no heading and with a total of its own."""
+        train = run.last("train")
+        if self._epoch is None or train is None or train.epoch != state.epoch:
+            return False
+        if run.current and run.current.kind == "test":
+            return True
+        return None not in (train.total, state.total) and train.total != state.total

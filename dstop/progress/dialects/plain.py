@@ -1,0 +1,92 @@
+"""Lines that a training loop prints by itself.
+
+epoch 3 step 120/500 loss 0.41
+iter 200: loss 2.1
+Train Epoch: 1 [640/60000 (1%)]  Loss: 2.3
+"""
+
+import re
+
+from dstop.progress.dialects.base import optional_int
+from dstop.progress.dialects.metrics import find_losses
+from dstop.progress.sequence import Sequence
+from dstop.progress.state import State
+from dstop.records.notable import is_notable
+
+_NUMBER = r"(\d{1,3}(?:,\d{3}){1,3}|\d{1,12})"
+_OF_TOTAL = rf"(?: {{0,8}}(?:/|of) {{0,8}}{_NUMBER})?"
+_GAP = r"['\"]?[ :=#\[(]{0,12}"
+_EPOCH = re.compile(rf"(?<![a-z_])(?:epoch|ep){_GAP}(\d{{1,9}})(?:\.\d{{1,20}})?{_OF_TOTAL}")
+_STEP = re.compile(rf"(?<![a-z_/])(?:global_step|steps?|iter|iteration|it|batch|num_updates){_GAP}{_NUMBER}{_OF_TOTAL}")
+_BARE_STEP = re.compile(rf"[\]):, ]{{1,3}}[\[(]? {{0,8}}{_NUMBER} ?/ {{0,8}}{_NUMBER}")
+_VALIDATION = re.compile(r"(?<![a-z])(?:val|valid|validation|validating|eval|evaluation|dev|test)(?![a-z_/])")
+# Messages that mention a step or a loss in passing.
+_ASIDE = re.compile(r"sav(?:e|ing)|checkpoint|best|resum|restor|improv|early|overflow|skip|error|warning|reduc")
+# A trainer that draws a bar may print some sums between epochs; more lines than that are the progress itself.
+_SUMS_BETWEEN_BARS = 4
+_LINES_WITHIN_A_BAR = 20
+
+
+class Plain:
+    def __init__(self) -> None:
+        self._reports_seen = 0
+        self._lines_since_bar = _LINES_WITHIN_A_BAR
+
+    def read(self, line: str, run: Sequence) -> str | None:
+        text = line.lower()
+        if not ("loss" in text or "epoch" in text or "iter" in text) or _ASIDE.search(text):
+            return None
+        epoch = _EPOCH.search(text)
+        step = (epoch and _BARE_STEP.match(text, epoch.end())) or _STEP.search(text)
+        loss, held_out = find_losses(text)
+        if held_out is None and loss is not None and _VALIDATION.search(text.partition("loss")[0]):
+            loss, held_out = None, loss
+        has_loss = loss is not None or held_out is not None
+        if not (has_loss or (epoch and step)) or not (epoch or step or run.current):
+            return None
+
+        state = State("train", loss=loss)
+        if epoch:
+            state.epoch, state.epochs = int(epoch[1]), _count(epoch[2])
+        if step:
+            state.step, state.total = _count(step[1]), _count(step[2])
+        if self._is_beside_bar(state, run) or not (epoch or step):
+            self._report_losses(loss, held_out, run)
+            shown = True
+        else:
+            self._report(state, held_out, bool(_VALIDATION.search(text.partition("loss")[0])), run)
+            shown = not step or is_notable(text)
+        self._reports_seen = run.reports
+        return line if shown else ""
+
+    def _is_beside_bar(self, state: State, run: Sequence) -> bool:
+        """A bar counts steps and epochs in its own way, so lines beside it add only their losses."""
+        self._lines_since_bar = self._lines_since_bar + 1 if run.reports == self._reports_seen else 0
+        train = run.last("train")
+        if train is None or train.elapsed_s is None:
+            return False
+        if state.step is None:
+            return self._lines_since_bar < _SUMS_BETWEEN_BARS
+        return self._lines_since_bar < (1 if train.complete else _LINES_WITHIN_A_BAR)
+
+    def _report_losses(self, loss: float | None, held_out: float | None, run: Sequence) -> None:
+        train = run.last("train")
+        if loss is not None and train and (train.loss is None or not train.complete) and not run.finished:
+            run.report_loss("train", loss)
+        if held_out is not None and not run.finished:
+            run.report_loss("validation", held_out)
+
+    def _report(self, state: State, held_out: float | None, validating: bool, run: Sequence) -> None:
+        state.may_count_on = True
+        if validating and state.loss is None and state.total and state.total != getattr(run.last("train"), "total", 0):
+            state.kind, state.loss = "validation", held_out
+            run.report(state)
+            return
+        if state.loss is not None or not validating:
+            run.report(state)
+        if held_out is not None:
+            run.report(State("validation", state.epoch, loss=held_out, done=True, anew=state.epoch is None))
+
+
+def _count(digits: str | None) -> int | None:
+    return optional_int(digits and digits.replace(",", ""))

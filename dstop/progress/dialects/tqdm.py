@@ -1,0 +1,103 @@
+"""tqdm: its label, its unit and the bars around it tell training from validation and from chores.
+
+Epoch 3/6:  25%|██▌       | 12/48 [00:09<00:27,  1.33step/s, loss=0.712]
+"""
+
+import re
+
+from dstop.progress.dialects.bar import Bar, find_bars
+from dstop.progress.dialects.base import COUNT, optional_int
+from dstop.progress.dialects.metrics import find_losses
+from dstop.progress.sequence import Sequence
+from dstop.progress.state import State
+from dstop.records.notable import is_notable
+from dstop.records.progress import PhaseKind
+
+_EPOCH = re.compile(rf"(?:\bep(?:och)?[ :=#\[(]{{0,3}}|^(?={COUNT}/\d))({COUNT})(?: ?(?:/|of) ?({COUNT}))?")
+_KINDS: tuple[tuple[PhaseKind, re.Pattern[str]], ...] = (
+    ("validation", re.compile(r"\b(?:val(?:id[a-z]{0,8})?|eval[a-z]{0,8}|dev|map50)(?![a-z])")),
+    ("test", re.compile(r"\btest(?:ing)?(?![a-z])")),
+    ("train", re.compile(r"\b(?:train(?:ing)?|steps?|iter[a-z]{0,8}|batch(?:es)?|fit(?:ting)?)(?![a-z])")),
+)
+_CHORE = re.compile(
+    r"(?<![a-z])(?:(?:down|up)?load(?:ing)?|fetch|map\b|filter|extract|resolv|generat|cast|sav(?:e|ing)|tokeniz"
+    r"|(?:pre)?process|prepar|scan|cach|writ|read|convert|comput|creat|build|pars|group|flatten|pack|index|shard|quantiz"
+    r"|captur|compil|copy|sanity|predict|sampl(?:e|ing)|finding|warm|initial|materializ|applying|truncating|dl )"
+    r"|\.(?:bin|safetensors|json|txt|model|pth?|zip|gz|tar|parquet|csv|ckpt|h5)\b"
+)
+_CHORE_UNITS = {"b", "ib", "kb", "mb", "kib", "mib", "byte", "bytes", "examples", "ex", "ba", "file", "files", "shards"}
+_DATA_LOADER = re.compile(r"dataloader \d{1,3}")
+
+
+class Tqdm:
+    def __init__(self) -> None:
+        self._named_training = False  # a bar has said that it is training, so one that does not say so is not
+        self._outer_total: int | None = None  # of a bar that counts epochs
+        self._outer_step: int | None = None
+        self._held_out: float | None = None
+
+    def read(self, line: str, run: Sequence) -> str | None:
+        bars = find_bars(line)
+        for bar in bars:
+            self.report(bar, run)
+        if not bars:
+            return None
+        before = bars[0].before
+        return f"{before} {bars[-1].after}" if is_notable(before) and not before.endswith(": ") else bars[-1].after
+
+    def report(self, bar: Bar, run: Sequence) -> None:
+        label = bar.label.lower()
+        loss, held_out = find_losses(f"{label} {bar.postfix}") if "oss" in label or bar.postfix else (None, None)
+        epoch = _EPOCH.search(label) or (bar.postfix and _EPOCH.search(bar.postfix))
+        if bar.unit.lower() in _CHORE_UNITS or (loss is None and _CHORE.search(label)):
+            return
+        if not bar.step and bar.total is None:
+            return  # Lightning draws a bar before it knows what the bar will count
+        kind = next((kind for kind, words in _KINDS if words.search(label.partition("loss")[0])), None)
+        if kind in (None, "train") and self._counts_epochs(bar, label, run):
+            return
+        if kind == "train" or (kind is None and (epoch or loss is not None)):
+            kind, self._named_training = "train", True
+        elif kind is None and not (kind := self._guess_kind(bar, run)):
+            return
+
+        state = State(kind, self._outer_step, bar.step, bar.total, bar.elapsed_s, loss, epochs=self._outer_total)
+        if epoch:
+            state.epoch, state.epochs = int(epoch[1]), optional_int(epoch[2])
+        if not bar.has_rate:
+            state.first_step = bar.step
+        if kind != "train":
+            loader = _DATA_LOADER.search(label)
+            state.dataset = loader[0] if loader and loader[0] != "dataloader 0" else None
+            state.loss = loss if held_out is None else held_out
+        elif held_out != self._held_out:
+            # The training bar shows the last validation's loss until the next.
+            if held_out is not None:
+                run.report_loss("validation", held_out)
+            self._held_out = held_out
+        run.report(state)
+
+    def _counts_epochs(self, bar: Bar, label: str, run: Sequence) -> bool:
+        """Note the epoch if this is the outer of two nested bars."""
+        train = run.last("train")
+        if train and not train.step and train.total and bar.total not in (None, train.total) and train.epoch is None:
+            self._outer_total, self._outer_step = train.total, 0
+            run.restart()
+        if self._outer_total is None or bar.total != self._outer_total:
+            return False
+        if bar.step > 1 and train and bar.total == train.total:
+            return False
+        self._outer_step = bar.step
+        return True
+
+    def _guess_kind(self, bar: Bar, run: Sequence) -> PhaseKind | None:
+        """For a bar that does not say what it counts."""
+        train = run.last("train")
+        if train is None or train.step is None or bar.total == train.total:
+            return "train"
+        if any(char.isalpha() for char in bar.label):
+            return None if self._named_training else "train"
+        interrupts = train.total is not None and train.step < train.total
+        if interrupts or train.loss is not None or train.epoch is not None:
+            return "validation" if bar.total else None
+        return "train"

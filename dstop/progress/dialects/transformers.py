@@ -1,0 +1,42 @@
+"""The log lines of Hugging Face's Trainer. Its one tqdm bar spans the whole run, which is thus one training phase.
+
+{'loss': 1.8812, 'grad_norm': 0.771, 'learning_rate': 4.1e-05, 'epoch': 0.98}
+{'eval_loss': '0.41', 'eval_runtime': '41.2', 'epoch': '1'}
+"""
+
+import math
+import re
+
+from dstop.progress.dialects.base import NUMBER
+from dstop.progress.sequence import Sequence
+from dstop.progress.state import State
+
+_QUOTE = "['\"‘’“”]"
+_ITEM = re.compile(rf"{_QUOTE}([\w/]{{1,80}}){_QUOTE}: ?{_QUOTE}?({NUMBER})")
+
+
+class Transformers:
+    def read(self, line: str, run: Sequence) -> str | None:
+        if "{" not in line or not ("learning_rate" in line or "_runtime" in line or "grad_norm" in line):
+            return None
+        figures = {name: float(value) for name, value in _ITEM.findall(line)}
+        if "train_runtime" in figures:
+            run.report(State("train", elapsed_s=figures["train_runtime"], done=True, rounded=True))
+            run.announce("finished")
+        elif runtime := next((name for name in figures if name.endswith("_runtime")), None):
+            self._report_evaluation(runtime.removesuffix("_runtime"), figures, run)
+        elif "loss" in figures and "step" not in figures:
+            # It leaves NaN out of the mean that it logs. A NaN gradient alone is normal under loss scaling.
+            hides_nan = figures["loss"] == 0 and math.isnan(figures.get("grad_norm", 0))
+            run.report_loss("train", math.nan if hides_nan else figures["loss"])
+        else:
+            return None
+        return line
+
+    def _report_evaluation(self, prefix: str, figures: dict[str, float], run: Sequence) -> None:
+        state = State("validation", done=True, rounded=True)
+        state.loss, state.elapsed_s = figures.get(f"{prefix}_loss"), figures[f"{prefix}_runtime"]
+        state.dataset = prefix.partition("_")[2] or None
+        bar = run.last("validation")
+        state.anew = bar is not None and bar.done and (bar.elapsed_s, bar.dataset) != (state.elapsed_s, state.dataset)
+        run.report(state)

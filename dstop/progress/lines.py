@@ -1,0 +1,84 @@
+"""From raw output to the text of its lines, without what terminals and log collectors add."""
+
+import re
+
+LONGEST_LINE = 4096
+
+_ESCAPE = re.compile(r"\x1b(?:\[[0-?]{0,64}[ -/]{0,4}[@-~]|\][^\x07\x1b\n]{0,512}(?:\x07|\x1b\\)|[()][0-9A-B]|[=>78M])")
+_STRAY = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f\ufeff\u200b\ufffd]+")
+# Where a redraw begins, in a log or a joined pane that has lost its line ends.
+_REDRAW = re.compile(rb"(?=Epoch \d|Test epoch \||[Ee]poch[ :=]{1,2}\d|\biter \d)|(?<=/s\])|(?<=/it\])")
+_TIME = r"\d\d:\d\d:\d\d(?:[.,]\d{1,9})?(?:Z|[-+]\d\d:?\d\d)?"
+_PREFIX = re.compile(
+    rf"""(?:
+        (?: \[?\d{{2,4}}[-/]\d\d[-/]\d{{2,4}}[T ]{_TIME}\]?:?       # a time stamp
+          | \[?(?:[A-Z][a-z]{{2}}\ {{1,2}}\d\d?\ )?{_TIME}\]?:?(?=\ )
+          | std(?:out|err)\ [FP](?=\ )                              # a container runtime
+          | \[?(?:INFO|DEBUG)\]?(?::[\w.]{{1,60}}:|:)? | [-|>](?=\ [-\w\[{{])  # logging; a quotation
+          | (?P<speaker>
+                \d{{1,5}}:(?=\ )                                    # srun --label
+              | \[\d{{1,5}},\d{{1,5}}\]<std(?:out|err)>:            # mpirun
+              | \[(?:[a-zA-Z_]{{0,20}}(?:rank|default|pod/|worker)[^\]]{{0,160}}|[^\]]{{0,80}}pid\ [^\]]{{0,20}})\]:?
+              | \(\w{{1,60}}\ pid=[^)]{{1,60}}\)                    # Ray
+              | (?!(?i:train|training|val|valid|validation|test|eval)\ )[a-zA-Z][\w.-]{{0,80}}\ {{1,40}}\|(?=\ )  # Compose
+            )
+        )\ {{0,40}}
+    ){{1,8}}""",
+    re.VERBOSE,
+)
+_DOCKER_JSON = '{"log":"'
+
+
+def split_lines(data: bytes) -> list[str]:
+    """A carriage return or a backspace ends a line too, since a redraw follows it."""
+    text = data.decode("utf-8", "replace")
+    if _DOCKER_JSON in text:
+        text = "\n".join(map(_unwrap, text.split("\n")))
+    if "\x1b" in text:
+        text = _ESCAPE.sub("", text)
+    text = text.replace("\r", "\n").replace("\b", "\n").replace("\t", " ").replace("\xa0", " ")
+    return [line for line in map(str.rstrip, _STRAY.sub("", text).split("\n")) if line]
+
+
+def break_long_lines(data: bytes) -> bytes:
+    """The same text with no line longer than LONGEST_LINE, broken between redraws where there are any."""
+    pieces = []
+    start = 0
+    while len(data) - start > LONGEST_LINE:
+        end = start + LONGEST_LINE
+        if (line_end := last_line_end(data, start, end)) > start:
+            pieces.append(data[start:line_end])
+            start = line_end
+            continue
+        *whole, rest = _REDRAW.split(data[start:end])
+        if len(rest) > LONGEST_LINE // 2:
+            whole, rest = [*whole, rest], b""
+        pieces.append(b"\n".join(whole) + b"\n")
+        start = end - len(rest)
+    return b"".join([*pieces, data[start:]]) if pieces else data
+
+
+def last_line_end(data: bytes, start: int = 0, end: int | None = None) -> int:
+    """The place after the last line end in this range, or 0."""
+    return max(data.rfind(b"\n", start, end), data.rfind(b"\r", start, end)) + 1
+
+
+def split_prefix(line: str) -> tuple[str, str]:
+    """Who printed the line, where a prefix tells, and what was printed."""
+    line = line.lstrip()
+    if prefix := _PREFIX.match(line):
+        return prefix["speaker"] or "", line[prefix.end() :]
+    return "", line
+
+
+def _unwrap(line: str) -> str:
+    """Docker's own log files hold each line as JSON."""
+    if not line.startswith(_DOCKER_JSON):
+        return line
+    import json
+
+    try:
+        text = json.loads(line)["log"]
+    except (ValueError, RecursionError):
+        return line
+    return text.encode("utf-8", "replace").decode() if isinstance(text, str) else line

@@ -1,0 +1,89 @@
+"""A trainer's output in, records out."""
+
+import re
+
+from dstop.progress.dialects import make_dialects
+from dstop.progress.lines import break_long_lines, last_line_end, split_lines, split_prefix
+from dstop.progress.sequence import Sequence
+from dstop.records import Record
+from dstop.records.facts import KernelLine
+from dstop.records.notable import is_notable
+from dstop.records.progress import Output
+
+_KERNEL = re.compile(r"invoked oom-killer|oom-kill:|oom_reaper: |Kill(?:ed)? process \d{1,9} \(|NVRM: |memory: usage \d")
+_HAS_WORD = re.compile(r"[^\W\d_]{2}")
+_LONGEST_OUTPUT = 2000
+_GLUED_PIECES = 3
+
+
+class OutputParser:
+    def __init__(self, regex: str | None, *, as_printed: bool = False) -> None:
+        """With `as_printed`, elapsed times are not refined."""
+        self._dialects = make_dialects(regex)
+        self._run = Sequence(as_printed)
+        self._unfinished = b""
+
+    @property
+    def saw_steps(self) -> bool:
+        """Whether the text has counted steps, and not only named epochs."""
+        return self._run.saw_steps
+
+    def feed(self, data: bytes, t: float | None, *, peek: bool = True) -> list[Record]:
+        """Read on. With a time, each phase that moved gives its last state; without, some earlier ones too.
+
+        Turn `peek` off where the data ends wherever a read did, and not where the trainer's write did.
+        """
+        if not data:
+            return []
+        data = break_long_lines(self._unfinished + data)
+        end = last_line_end(data)
+        self._unfinished = data[end:]
+        self._run.t = t
+        records = self._read(data[:end], t)
+        # A terminal gets no line end after a redraw.
+        return records + self.peek(self._unfinished if peek else b"", t)
+
+    def peek(self, text: bytes, t: float | None) -> list[Record]:
+        """Progress from lines that may yet change, or be fed later."""
+        self._run.t = t
+        for line in split_lines(break_long_lines(text)) if text else ():
+            self._read_line(line)
+        return [*self._run.take_records()]
+
+    def flush(self, t: float | None) -> list[Record]:
+        """The stream has ended or has a gap: read its unfinished line."""
+        return self.feed(b"\n", t) if self._unfinished else []
+
+    def _read(self, data: bytes, t: float | None) -> list[Record]:
+        records: list[Record] = []
+        for line in split_lines(data):
+            text = self._read_line(line)[:_LONGEST_OUTPUT]
+            if not text:
+                continue
+            if not is_notable(text):
+                records.append(Output(t, text))
+                continue
+            # Whether the job went on after such a line is told by the order of the records.
+            records += self._run.take_records()
+            records.append(KernelLine(t, text) if _KERNEL.search(text) else Output(t, text, notable=True))
+        return records
+
+    def _read_line(self, line: str) -> str:
+        """Pass on the line's progress, and return what else it says."""
+        # What is glued to a bar may be progress in its own right, such as a loss from the other descriptor.
+        for _ in range(_GLUED_PIECES):
+            self._run.whole_line = line
+            self._run.speaker, text = split_prefix(line)
+            rest = self._ask_dialects(text)
+            if rest is None or rest == text:
+                break
+            if not _HAS_WORD.search(rest):
+                return ""
+            line = rest.strip()
+        return line
+
+    def _ask_dialects(self, text: str) -> str | None:
+        for dialect in self._dialects:
+            if (rest := dialect.read(text, self._run)) is not None:
+                return rest
+        return None

@@ -1,0 +1,204 @@
+"""Sorts what single lines say into phases, and keeps of it only what is worth a record.
+
+Lines come twice, from several ranks that are not in step, and from bars that are redrawn while another phase runs.
+"""
+
+from dstop.progress.state import State
+from dstop.records.progress import Beginning, PhaseKind, Progress, Sequel
+
+# A rank is taken to be at most this far behind the foremost.
+_LAG_STEPS = 8
+_LAG_S = 30
+# Without a clock of our own, a record is made each time that the count has risen by this share.
+_CURVE_SPACING = 1 / 16
+
+
+class Sequence:
+    def __init__(self, as_printed: bool) -> None:
+        self.t: float | None = None
+        self.speaker = ""  # the rank or container that printed the line, where a prefix tells
+        self.whole_line = ""  # with that prefix
+        self.current: State | None = None
+        self.reports = 0
+        self.saw_steps = False
+        self.finished = False
+        self._as_printed = as_printed
+        self._last: dict[PhaseKind, State] = {}
+        self._before_last: dict[PhaseKind, State] = {}
+        self._begins: Beginning | None = None
+        self._in_trial = False
+        self._unsent: dict[State, None] = {}  # an ordered set
+        self._records: list[Progress] = []
+
+    def last(self, kind: PhaseKind) -> State | None:
+        return self._last.get(kind)
+
+    def report(self, news: State) -> None:
+        if self._in_trial:
+            return
+        self.reports += 1
+        self.saw_steps |= news.step is not None
+        if news.step == 0:
+            news.loss, news.elapsed_s = None, news.elapsed_s and 0.0  # a reused bar still shows the last epoch's
+        if news.epoch is None and news.kind == "validation" and (train := self._last.get("train")):
+            news.epoch = train.epoch
+        last = self._last.get(news.kind)
+        if last is None:
+            self._begin(news)
+        elif news.epoch is not None and news.epoch != last.epoch:
+            self._report_other_epoch(news, last)
+        elif news.anew or self._starts_over(news, last):
+            news.begins, news.epoch = "phase", last.epoch
+            self._begin(news)
+        else:
+            self._update(last, news)
+
+    def report_loss(self, kind: PhaseKind, loss: float) -> None:
+        """A loss that is printed apart from the steps."""
+        last, train = self._last.get(kind), self._last.get("train")
+        if last and (train is None or last.epoch == train.epoch):
+            self._keep_broken(last, loss)
+            last.loss = loss
+            self._touch(last)
+        else:
+            self.report(State(kind, loss=loss, done=kind != "train"))
+
+    def complete(self, kind: PhaseKind) -> None:
+        if (last := self._last.get(kind)) and not last.done:
+            last.done = True
+            self._touch(last)
+
+    def announce(self, sequel: Sequel) -> None:
+        """The trainer says what follows the current phase."""
+        if self.current and not self._in_trial:
+            if sequel == "finished":
+                self._leave(self.current)
+                self.current.done = self.finished = True
+            self.current.then = sequel
+            self._touch(self.current)
+            self._send()
+
+    def restart(self) -> None:
+        """What follows is another run, whose epochs count afresh."""
+        if self.current:
+            self._begins = "run"
+        self.forget()
+
+    def forget(self) -> None:
+        """Lines were skipped, so what follows need not continue what came before."""
+        self._last, self._before_last = {}, {}
+        self.current, self.finished = None, False
+
+    def begin_trial(self) -> None:
+        self._in_trial = True
+
+    def end_trial(self) -> None:
+        if not self._in_trial:
+            self.announce("discard")  # its beginning was not seen
+        self._in_trial = False
+        self.restart()
+
+    def take_records(self) -> list[Progress]:
+        self._send()
+        records, self._records = self._records, []
+        return records
+
+    def _report_other_epoch(self, news: State, last: State) -> None:
+        assert news.epoch is not None
+        if last.epoch is None and last.step and news.step and news.step >= last.step and news.total == last.total:
+            news.epoch = None  # a phase keeps the name under which it was first reported
+            self._update(last, news)
+        elif last.epoch is None or news.epoch > last.epoch:
+            counts_on = last.step and news.step and news.step > last.step and not (last.total and last.complete)
+            if news.may_count_on and counts_on:
+                news.first_step = last.step or 0
+            self._begin(news)
+        elif not self._is_echo(news, last):
+            self.restart()
+            self._begin(news)
+
+    def _is_echo(self, news: State, last: State) -> bool:
+        """Whether a line of an earlier epoch comes from a rank that is behind."""
+        earlier = self._before_last.get(news.kind)
+        if earlier is None or earlier.epoch != news.epoch or self.finished:
+            return False
+        if news.step is None:
+            return news.done or news.loss is not None or not last.complete
+        return 2 * news.step >= (earlier.step or 0) and (last.elapsed_s or 0) <= _LAG_S
+
+    def _starts_over(self, news: State, last: State) -> bool:
+        """Whether this is another phase of the same kind and epoch, such as a second dev set."""
+        if news.dataset and last.dataset and not _may_be_cut_off(news.dataset, last.dataset):
+            return True
+        if news.step is None or last.step is None:
+            return False
+        if news.total and last.total and news.total != last.total and last.step:
+            return news.step < last.step or last.complete
+        if news.step >= last.step or news.step == 0:
+            return False  # Lightning empties its bar before it renames it
+        clock_fell = news.elapsed_s is not None and last.elapsed_s is not None and news.elapsed_s < last.elapsed_s / 2
+        count_fell = news.step <= last.step / 2
+        if last.complete or last is not self.current:
+            return count_fell or clock_fell
+        return count_fell and last.step - news.step > _LAG_STEPS
+
+    def _begin(self, news: State) -> None:
+        if self.current:
+            self._leave(self.current)
+        if last := self._last.get(news.kind):
+            self._leave(last)
+            self._before_last[news.kind] = last
+        self._send()
+        news.begins, self._begins = self._begins or news.begins, None
+        self._last[news.kind] = self.current = news
+        self.finished = False
+        self._touch(news)
+
+    def _update(self, last: State, news: State) -> None:
+        advanced = news.step is not None and (last.step is None or news.step > last.step)
+        if advanced:
+            if self.current and self.current is not last and self.current.kind != "train":
+                self._leave(self.current)
+            self.current = last
+        elif news.step is not None and news.step != last.step:
+            return
+        elif news.step is not None and (last is not self.current or (last.done and not news.done)):
+            news.elapsed_s = None  # it has run on through another phase
+
+        before = (last.step, last.elapsed_s, last.loss, last.done, last.dataset, last.total)
+        self._keep_broken(last, news.loss)
+        if news.step == 0:
+            news.elapsed_s = None
+        last.take(news)
+        if before != (last.step, last.elapsed_s, last.loss, last.done, last.dataset, last.total):
+            self._touch(last)
+
+    def _leave(self, state: State) -> None:
+        """A bar can be wiped before its last step is drawn, or between two looks at a pane."""
+        if state.total and state.step and state.step < state.total:
+            unseen = state.total - state.step
+            if unseen == 1 if self.t is None else unseen <= 2 * state.stride:
+                if self.t is not None or state.kind != "train":
+                    state.fill()
+                    self._touch(state)
+
+    def _keep_broken(self, state: State, new_loss: float | None) -> None:
+        if state.is_broken and new_loss is not None and new_loss - new_loss == 0:
+            self._send()
+
+    def _touch(self, state: State) -> None:
+        self._unsent.pop(state, None)
+        self._unsent[state] = None
+        if self.t is None and state.step and state.step - state.sent_step > state.sent_step * _CURVE_SPACING + 2:
+            self._send()
+
+    def _send(self) -> None:
+        for state in self._unsent:
+            self._records.append(state.record(self.t, self._as_printed))
+            state.begins = state.then = None
+            state.sent_step = state.step or 0
+        self._unsent.clear()
+
+
+def _may_be_cut_off(one: str, other: str) -> bool:
+    return one.startswith(other) or other.startswith(one)

@@ -1,0 +1,124 @@
+"""What is known of one phase while its lines are read."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+from dstop.records.progress import Beginning, PhaseKind, Progress, Sequel
+
+# From here on, the fraction of a second that trainers cut off is under 1% of the time.
+_FRACTION_MATTERS_BELOW_S = 100
+_JUMP_STEPS = 50
+_JUMP_SPEED = 20
+
+
+@dataclass(slots=True, eq=False)
+class State:
+    """A dialect makes one for each line; the first of a phase then takes in the later ones."""
+
+    kind: PhaseKind
+    epoch: int | None = None
+    step: int | None = None
+    total: int | None = None
+    elapsed_s: float | None = None
+    loss: float | None = None
+    epochs: int | None = None
+    dataset: str | None = None
+    done: bool = False
+    first_step: int = 0
+    in_samples: bool = False
+    rounded: bool = False  # elapsed_s is to the nearest, not cut off
+    may_count_on: bool = False  # the count may run on from one epoch into the next
+    anew: bool = False  # the dialect knows that this begins a phase
+
+    begins: Beginning | None = None
+    then: Sequel | None = None
+    stride: int = 0  # the most steps from one line to the next
+    advances: int = 0
+    sent_step: int = -1
+    unseen_share: float = 0.0  # steps that were added at the end, against those that were timed
+    second_began_at: float = 0.0  # the step at which elapsed_s last rose
+    steps_per_second: float = 0.0  # in the second before that
+
+    @property
+    def complete(self) -> bool:
+        return self.done or (self.total is not None and self.step is not None and self.step >= self.total)
+
+    @property
+    def is_broken(self) -> bool:
+        return self.loss is not None and not math.isfinite(self.loss)
+
+    def take(self, news: "State") -> None:
+        if news.step is not None:
+            if self.step is not None and news.step > self.step:
+                self._time(self.step, news.step, news.elapsed_s)
+            self.step = news.step
+        if news.elapsed_s is not None:
+            self.elapsed_s, self.rounded = news.elapsed_s, news.rounded
+        if news.loss is not None:
+            self.loss = news.loss
+        if news.dataset and len(news.dataset) > len(self.dataset or ""):
+            self.dataset = news.dataset
+        self.total = news.total or self.total
+        self.epochs = news.epochs or self.epochs
+        self.first_step = news.first_step or self.first_step
+        self.done |= news.done
+        self.in_samples |= news.in_samples
+
+    def _time(self, step: int, new_step: int, new_elapsed_s: float | None) -> None:
+        steps = new_step - step
+        self.advances += 1
+        self.stride = max(self.stride, steps)
+        if new_elapsed_s is None or self.elapsed_s is None:
+            return
+        seconds = new_elapsed_s - self.elapsed_s
+        # A resumed Hugging Face run draws its bar at 0, jumps to the checkpoint's step, and goes on at its own pace.
+        jumped = self.advances == 2 and self.total and step >= _JUMP_STEPS * steps and self.stride == step
+        if jumped and step / max(self.elapsed_s, 1) > _JUMP_SPEED * steps / max(seconds, 0.1):
+            self.first_step, self.stride = step - 1, steps
+        if seconds > 0:
+            began_at = step + steps / 2
+            self.steps_per_second = (began_at - self.second_began_at) / seconds if seconds == 1 else 0.0
+            self.second_began_at = began_at
+
+    def fill(self) -> None:
+        """Add the last steps of a phase whose last line was never seen."""
+        if self.total and self.step:
+            self.unseen_share = (self.total - self.step) / max(self.step - self.first_step, 1)
+            self.step = self.total
+
+    def record(self, t: float | None, as_printed: bool) -> Progress:
+        loss = self.loss
+        broken: Literal["nan", "inf"] | None = None
+        if loss is not None and not math.isfinite(loss):
+            loss, broken = None, "nan" if math.isnan(loss) else "inf"
+        return Progress(
+            t,
+            self.kind,
+            self.epoch,
+            self.step,
+            self.total,
+            self.elapsed_s,
+            loss,
+            broken,
+            self.epochs,
+            self.dataset,
+            self.done,
+            timed_s=None if as_printed else self._timed_s(),
+            first_step=self.first_step,
+            in_samples=self.in_samples,
+            begins=self.begins,
+            then=self.then,
+        )
+
+    def _timed_s(self) -> float | None:
+        """The elapsed time with its fraction, from the steps that were taken since the printed second last changed."""
+        if not self.elapsed_s or not self.step or self.rounded:
+            return None
+        if self.elapsed_s >= _FRACTION_MATTERS_BELOW_S and not self.unseen_share:
+            return None
+        fraction = 0.5
+        if self.steps_per_second > 1:
+            timed_step = self.first_step + (self.step - self.first_step) / (1 + self.unseen_share)
+            fraction = min((timed_step - self.second_began_at) / self.steps_per_second, 0.99)
+        return round((self.elapsed_s + fraction) * (1 + self.unseen_share), 2)
