@@ -1,0 +1,1 @@
+"""Starting a trainer so that all of its output is seen, and so that it outlives dstop."""

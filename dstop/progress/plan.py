@@ -1,0 +1,132 @@
+"""What a trainer's flags and data say that it will do."""
+
+import functools
+import os
+
+from dstop.progress import procfs
+from dstop.progress.flags import given_flags, saved_flags
+from dstop.records.progress import Plan
+
+EPOCH_FLAGS = ("epochs", "num_train_epochs", "num_epochs", "max_epochs", "n_epochs", "trainer.max_epochs")
+BATCH_FLAGS = ("train_batch_size", "per_device_train_batch_size", "batch_size", "data.batch_size")
+DEV_BATCH_FLAGS = ("dev_batch_size", "per_device_eval_batch_size", "eval_batch_size", "val_batch_size")
+FOLDER_FLAGS = (
+    *("checkpoint_dir", "save_checkpoint_dir", "output_dir", "out_dir", "save_dir", "ckpt_dir", "model_dir"),
+    *("default_root_dir", "trainer.default_root_dir"),
+)
+DEEPSPEECH_DEFAULTS = {"epochs": "75", "train_batch_size": "1", "dev_batch_size": "1"}
+# A word in the command, and the name of that trainer's default folder under ~/.local/share.
+DEEPSPEECH_NAMES = {"deepspeech": "deepspeech", "coqui": "stt"}
+CLOCK_SLACK_S = 2.0
+
+
+def read_plan(pids: list[int], summary_folder: str | None = None) -> Plan | None:
+    """The plan of the process that tells most: a wrapper repeats some of the trainer's flags, or none."""
+    first_with_command = {tuple(procfs.command_of(pid)): pid for pid in reversed(pids)}
+    plans = [_plan_of(pid, list(command), summary_folder) for command, pid in first_with_command.items()]
+    best = max(plans, key=_knowledge, default=None)
+    return best if best and any(_knowledge(best)) else None
+
+
+def _knowledge(plan: Plan) -> tuple[int, int]:
+    known = (plan.epochs, plan.batch_size, plan.train_rows, plan.checkpoint_folder)
+    return sum(fact is not None for fact in known), len(plan.flags)
+
+
+def _plan_of(pid: int, command: list[str], summary_folder: str | None) -> Plan:
+    given = given_flags(pid, command)
+    folder = _first(given, FOLDER_FLAGS) or _default_folder(pid, command, given)
+    if not folder and summary_folder and os.path.basename(summary_folder) == "summaries":
+        folder = os.path.dirname(summary_folder)
+    flags = (_flags_of_this_run(pid, folder, given) if folder else {}) | given
+    if _is_deepspeech(command, flags):
+        flags = DEEPSPEECH_DEFAULTS | flags
+
+    batch_name = next((name for name in BATCH_FLAGS if _count(flags.get(name))), None)
+    train_rows = _rows(pid, flags.get("train_files"))
+    return Plan(
+        t=0.0,
+        epochs=_count(_first(flags, EPOCH_FLAGS)),
+        batch_size=_count(flags[batch_name]) if batch_name else None,
+        batch_flag=_as_spelled(batch_name, command) if batch_name else None,
+        train_rows=_limited(sum(train_rows), flags.get("limit_train")) if train_rows else None,
+        dev_batch_size=_count(_first(flags, DEV_BATCH_FLAGS)),
+        dev_rows=tuple(_limited(rows, flags.get("limit_dev")) for rows in _rows(pid, flags.get("dev_files"))),
+        checkpoint_folder=_absolute(pid, folder) if folder else None,
+        flags=given,
+    )
+
+
+def _is_deepspeech(command: list[str], flags: dict[str, str]) -> bool:
+    own_flags = ("alphabet_config_path", "n_hidden", "dev_files")
+    return "train_files" in flags and (_product(command) is not None or any(name in flags for name in own_flags))
+
+
+def _product(command: list[str]) -> str | None:
+    program = " ".join(os.path.basename(word) for word in command[:4]).lower()
+    return next((product for word, product in DEEPSPEECH_NAMES.items() if word in program), None)
+
+
+def _default_folder(pid: int, command: list[str], given: dict[str, str]) -> str | None:
+    product = _product(command)
+    if not product or "train_files" not in given:
+        return None
+    environment = procfs.environment_of(pid)
+    home = environment.get("HOME")
+    data = environment.get("XDG_DATA_HOME") or (home and f"{home}/.local/share")
+    return f"{data}/{product}/checkpoints" if data else None
+
+
+def _flags_of_this_run(pid: int, folder: str, given: dict[str, str]) -> dict[str, str]:
+    """Runs share folders, so flags.txt counts only if it is newer than the process and agrees with its command."""
+    path = procfs.inside(pid, f"{folder}/flags.txt")
+    status, kin = procfs.status_of(path), procfs.kin_of(pid)
+    if not status or not kin or status.st_mtime < kin.started_unix - CLOCK_SLACK_S:
+        return {}
+    saved = saved_flags(path)
+    # A command that names its data holds all the flags; only a script that sets them itself needs the file.
+    agrees = all(saved.get(name) == given[name] for name in DEEPSPEECH_DEFAULTS if name in given)
+    return saved if agrees and "train_files" not in given else {}
+
+
+def _first(flags: dict[str, str], names: tuple[str, ...]) -> str | None:
+    return next((flags[name] for name in names if flags.get(name)), None)
+
+
+def _count(word: str | None) -> int | None:
+    digits = (word or "").removesuffix(".0")
+    return int(digits) or None if digits.isascii() and digits.isdigit() and len(digits) < 13 else None
+
+
+def _limited(rows: int, limit: str | None) -> int:
+    return min(rows, _count(limit) or rows)
+
+
+def _as_spelled(name: str, command: list[str]) -> str:
+    spellings = (word.partition("=")[0] for word in command)
+    return next((word for word in spellings if word.replace("-", "_") == f"__{name}"), f"--{name}")
+
+
+def _absolute(pid: int, path: str) -> str:
+    return os.path.normpath(os.path.join(procfs.target_of(f"/proc/{pid}/cwd"), path))
+
+
+def _rows(pid: int, paths: str | None) -> tuple[int, ...]:
+    """The rows of each CSV in a list; nothing if any of them cannot be counted, since a part would mislead."""
+    counts = []
+    for path in filter(None, (paths or "").split(",")):
+        status = procfs.status_of(procfs.inside(pid, path))
+        if not status or not path.lower().endswith(".csv"):
+            return ()
+        try:
+            counts.append(_count_rows(procfs.inside(pid, path), status.st_ino))
+        except OSError:
+            return ()
+    return tuple(counts)
+
+
+@functools.lru_cache(maxsize=256)
+def _count_rows(path: str, _inode: int) -> int:
+    with procfs.open_regular(path) as file:
+        lines = iter(lambda: file.readline(1 << 20), b"")
+        return max(sum(not line.isspace() for line in lines) - 1, 0)

@@ -1,0 +1,1 @@
+"""Where a trainer's progress can be read from, without ever taking a byte from its pipe or terminal."""

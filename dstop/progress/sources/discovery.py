@@ -1,0 +1,144 @@
+"""Following each process's standard output and error to somewhere that they can be read back from."""
+
+import os
+import stat
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+from dstop.progress import procfs
+from dstop.progress.sources.file import FileStream
+from dstop.progress.sources.stream import Stream, StreamKind
+
+RELAY_PROGRAM = "/dstop/launch/relay.py"  # it keeps its log on its standard output
+LONGEST_PIPELINE = 4
+MOST_ANCESTORS = 16
+# To find a pipe's reader takes a look at every process, and a pane a call to its server.
+MOST_TRIES = 3
+MOST_REMEMBERED = 256
+
+Identity = tuple[int, int]
+
+
+@dataclass
+class Outlet:
+    """A place where output ends up."""
+
+    identity: Identity
+    kind: StreamKind
+    open: Callable[[], Stream]
+    writers: list[int] = field(default_factory=list)
+
+
+class Discovery:
+    def __init__(self, regex: str | None) -> None:
+        self._regex = regex
+        self._followed: dict[Identity, Outlet] = {}
+        self._tries: Counter[Identity] = Counter()
+
+    def outlets(self, pids: list[int]) -> list[Outlet]:
+        if len(self._tries) > MOST_REMEMBERED:
+            self._tries.clear()
+            self._followed.clear()
+        found: dict[Identity, Outlet] = {}
+        tried: dict[Identity, Outlet | None] = {}
+        for pid in pids:
+            for descriptor in (1, 2):
+                status = procfs.status_of(f"/proc/{pid}/fd/{descriptor}")
+                if not status:
+                    continue
+                if _identity(status) not in tried:
+                    tried[_identity(status)] = self._follow_once(pid, descriptor, status)
+                if outlet := tried[_identity(status)]:
+                    fresh = Outlet(outlet.identity, outlet.kind, outlet.open)
+                    writers = found.setdefault(outlet.identity, fresh).writers
+                    writers += [] if pid in writers else [pid]
+        return list(found.values())
+
+    def _follow_once(self, pid: int, descriptor: int, status: os.stat_result) -> Outlet | None:
+        if stat.S_ISREG(status.st_mode):
+            return self._file("file", f"/proc/{pid}/fd/{descriptor}")
+        identity = _identity(status)
+        if identity not in self._followed and self._tries[identity] < MOST_TRIES:
+            self._tries[identity] += 1
+            if outlet := self._follow(pid, descriptor, LONGEST_PIPELINE):
+                self._followed[identity] = outlet
+        return self._followed.get(identity)
+
+    def _follow(self, pid: int, descriptor: int, stages: int) -> Outlet | None:
+        link = f"/proc/{pid}/fd/{descriptor}"
+        target = procfs.target_of(link)
+        if target.startswith("/dev/pts/"):
+            return self._terminal(pid, link, target)
+        status = procfs.status_of(link)
+        if not status or not stat.S_ISFIFO(status.st_mode) or not stages:
+            return None
+        for reader in _readers(target):
+            # The highest descriptor first: the file that tee was given, before wherever its own output goes.
+            links = [link for link in reversed(procfs.open_files(reader)) if not link.endswith(("/0", "/2"))]
+            logs = (self._file("tee", link) for link in links if procfs.is_written(link))
+            if outlet := next(filter(None, logs), None) or self._follow(reader, 1, stages - 1):
+                return outlet
+        return None
+
+    def _file(self, kind: StreamKind, link: str) -> Outlet | None:
+        status, name = procfs.status_of(link), procfs.target_of(link)
+        if not status or not stat.S_ISREG(status.st_mode):
+            return None
+        return Outlet(_identity(status), kind, lambda: FileStream(kind, name, link, self._regex))
+
+    def _terminal(self, pid: int, link: str, terminal: str) -> Outlet | None:
+        if relay := _relay_above(pid):
+            return self._file("run", f"/proc/{relay}/fd/1")
+        status = procfs.status_of(link)
+        if not status or _is_our_terminal(status):
+            return None
+        # Imported here, since a job that writes to a file needs neither these nor what they import.
+        from dstop.progress.sources.multiplexers import ScreenWindow, TmuxPane
+        from dstop.progress.sources.pane import PaneStream
+
+        pane = TmuxPane.showing(pid, terminal) or ScreenWindow.showing(pid, terminal)
+        if not pane:
+            return None
+        kind: StreamKind = "tmux" if isinstance(pane, TmuxPane) else "screen"
+        return Outlet(_identity(status), kind, lambda: PaneStream(kind, pane.name, pane, terminal, self._regex))
+
+
+def advice(pid: int) -> str:
+    """What to do when no output can be read."""
+    target = procfs.target_of(f"/proc/{pid}/fd/1")
+    if not target and procfs.status_of(f"/proc/{pid}"):
+        return "this user cannot see where the job's output goes: run dstop as the job's owner, or give --log FILE"
+    if target.startswith("/dev/pts/"):
+        place = "only to a terminal"
+    elif target.startswith(("pipe:", "socket:")):
+        place = f"into a {target.partition(':')[0]}"
+    else:
+        place = "nowhere that can be read"
+    return f"the job prints {place}: start it with `dstop run -- COMMAND`, in tmux or with tee, or give --log FILE"
+
+
+def _identity(status: os.stat_result) -> Identity:
+    return status.st_dev, status.st_ino
+
+
+def _readers(pipe: str) -> Iterator[int]:
+    # Newest first, since a pipeline's stages start together.
+    return (pid for pid in reversed(procfs.numbered("/proc")) if procfs.target_of(f"/proc/{pid}/fd/0") == pipe)
+
+
+def _relay_above(pid: int) -> int | None:
+    for _ in range(MOST_ANCESTORS):
+        kin = procfs.kin_of(pid)
+        if not kin:
+            break
+        pid = kin.parent
+        if any(word.endswith(RELAY_PROGRAM) for word in procfs.command_of(pid)[:5]):
+            return pid
+    return None
+
+
+def _is_our_terminal(terminal: os.stat_result) -> bool:
+    """There dstop's own figures would be read as the trainer's."""
+    ours = procfs.status_of("/proc/self/fd/1")
+    return ours is not None and os.path.samestat(ours, terminal)

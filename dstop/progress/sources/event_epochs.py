@@ -1,0 +1,123 @@
+"""Epochs from DeepSpeech's events, which hold one loss a step and say nothing of epochs.
+
+All events of one validation carry the global step at which that epoch's training ended. Each file lags by itself, so
+the end of one phase often arrives after the next has begun.
+"""
+
+import math
+from collections.abc import Iterable
+from copy import copy
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from dstop.progress.sources.tfevents import Scalar
+from dstop.records.progress import PhaseKind, Progress
+
+KINDS: tuple[PhaseKind, ...] = ("train", "validation", "metrics")
+CURVE_SPACING = 0.04  # a phase's state is passed on each time that it has run this much longer
+SHORTEST_SPACING_S = 1.0
+RECENT_STEPS = 20
+
+
+class Place(NamedTuple):
+    """Places sort in the order in which they are reached."""
+
+    epoch: int
+    order: int  # in KINDS
+
+    @property
+    def kind(self) -> PhaseKind:
+        return KINDS[self.order]
+
+
+@dataclass
+class Tally:
+    place: Place
+    first: Scalar
+    last: Scalar
+    steps: int = 0
+    loss_sum: float = 0.0
+    step_s: float = 0.0  # a moving average
+    passed_on_s: float = -math.inf
+
+    def count(self, event: Scalar) -> None:
+        if self.steps:
+            took_s = max(event.unix_time - self.last.unix_time, 0)
+            self.step_s += (took_s - self.step_s) / min(self.steps, RECENT_STEPS)
+        self.last = event
+        self.steps += 1
+        self.loss_sum += event.value
+
+    @property
+    def elapsed_s(self) -> float | None:
+        """The first step's beginning is not recorded, so it counts as an average one."""
+        span_s = self.last.unix_time - self.first.unix_time
+        return round(span_s * self.steps / (self.steps - 1), 3) if span_s > 0 else None
+
+    def progress(self, t: float | None, now: float, done: bool) -> Progress:
+        state = Progress(t, self.place.kind, self.place.epoch, self.steps, elapsed_s=self.elapsed_s, done=done)
+        return with_loss(state, self.loss_sum / self.steps, late_s=now - self.last.unix_time)
+
+
+def with_loss(state: Progress, loss: float, late_s: float) -> Progress:
+    state = replace(state, late_s=0.0 if state.t is None else round(max(late_s, 0), 3))
+    if math.isfinite(loss):
+        return replace(state, loss=round(loss, 6))
+    return replace(state, broken_loss="nan" if math.isnan(loss) else "inf")
+
+
+class EventEpochs:
+    def __init__(self) -> None:
+        self.planned_steps: dict[PhaseKind, int] = {}
+        self._seen_steps: dict[PhaseKind, int] = {}
+        self._tallies: dict[PhaseKind, Tally] = {}
+        self._states: list[tuple[Tally, bool]] = []  # copies, and whether each is its phase's last
+
+    @property
+    def newest(self) -> Tally | None:
+        return max(self._tallies.values(), key=lambda tally: tally.place, default=None)
+
+    def steps_in(self, kind: PhaseKind) -> int | None:
+        return self._seen_steps.get(kind) or self.planned_steps.get(kind)
+
+    def measure(self, first_train: Scalar, first_validation: Scalar) -> None:
+        """Learn the length of an epoch. Steps are counted from here on: a plateau sets the global step back."""
+        if first_validation.step >= first_train.step:
+            self._seen_steps["train"] = first_validation.step - first_train.step + 1
+
+    def add(self, kind: PhaseKind, events: Iterable[Scalar]) -> None:
+        tally = None
+        for event in events:
+            tally = self._tally_for(kind, event)
+            tally.count(event)
+            ran_s = event.unix_time - tally.first.unix_time
+            if ran_s - tally.passed_on_s >= max(SHORTEST_SPACING_S, ran_s * CURVE_SPACING):
+                tally.passed_on_s = ran_s
+                self._pass_on(tally)
+        if tally:
+            self._pass_on(tally, done=tally.steps == self._seen_steps.get(kind))
+
+    def take(self, t: float | None, now: float) -> list[Progress]:
+        """The states since the last call, in the order of their phases."""
+        states, self._states = sorted(self._states, key=lambda state: state[0].place), []
+        return [tally.progress(t, now, done) for tally, done in states]
+
+    def _tally_for(self, kind: PhaseKind, event: Scalar) -> Tally:
+        tally = self._tallies.get(kind)
+        if tally and not self._is_over(tally, event):
+            return tally
+        if tally:
+            self._seen_steps[kind] = tally.steps
+            self._pass_on(tally, done=True)
+        self._tallies[kind] = Tally(Place(tally.place.epoch + 1 if tally else 0, KINDS.index(kind)), event, event)
+        return self._tallies[kind]
+
+    def _is_over(self, tally: Tally, event: Scalar) -> bool:
+        if tally.place.kind == "train":
+            return tally.steps >= (self.steps_in("train") or math.inf)
+        return event.step != tally.last.step or tally.steps == self._seen_steps.get(tally.place.kind)
+
+    def _pass_on(self, tally: Tally, done: bool = False) -> None:
+        self._states.append((copy(tally), done))

@@ -1,0 +1,138 @@
+"""A growing log file, which may be huge, flooded, truncated, rotated or deleted."""
+
+import io
+import os
+import re
+import threading
+from contextlib import suppress
+
+from dstop.progress.parser import OutputParser
+
+from dstop.progress.background import Background
+from dstop.progress.procfs import open_regular, status_of
+from dstop.progress.sources.stream import Stream, StreamKind
+from dstop.records import Record
+
+KIB = 1024
+READ_AT_ONCE = 512 * KIB  # a longer history is read behind the live figures
+TAIL = 64 * KIB
+HISTORY_PIECE = 256 * KIB
+HISTORY_PAUSE_S = 0.002
+# Output beyond this allowance is skipped, so that a flood costs dstop little.
+ALLOWANCE_PER_S = 32 * KIB
+LARGEST_ALLOWANCE = 4096 * KIB
+SMALLEST_READ = 2 * KIB
+MARK = 48  # so many bytes are read twice, to tell a file that has grown from one that was rewritten
+
+_LINE_END = re.compile(rb"[\r\n]")
+
+
+class _PacedFile(io.FileIO):
+    """Gives little at a time and pauses, so that the screen gets the GIL without waiting for it."""
+
+    def __init__(self, descriptor: int, hurried: threading.Event) -> None:
+        super().__init__(descriptor)
+        self._hurried = hurried
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        if self._hurried.wait(HISTORY_PAUSE_S):
+            return super().read(size)
+        return super().read(min(size or 0, HISTORY_PIECE))
+
+
+class FileStream(Stream):
+    def __init__(self, kind: StreamKind, detail: str, path: str, regex: str | None) -> None:
+        super().__init__(kind, detail)
+        self._regex = regex
+        self._parser = OutputParser(regex)
+        self._file = open_regular(path)
+        # A descriptor's link is found anew when it changes, and may pass to another file or process.
+        self._name = None if path.startswith("/proc/") else path
+        self._offset = 0
+        self._mark = b""
+        self._read_t = 0.0
+        self._allowance = float(LARGEST_ALLOWANCE)
+        self._history: Background[list[Record]] = Background()
+        self._hurried = threading.Event()
+        self._earlier = self._read_earlier()
+
+    @property
+    def identity(self) -> tuple[int, int]:
+        status = os.fstat(self._file.fileno())
+        return status.st_dev, status.st_ino
+
+    @property
+    def catching_up(self) -> bool:
+        return self._history.busy
+
+    def read(self, t: float) -> list[Record]:
+        records, self._earlier = self._earlier + (self._history.take() or []), []
+        self._allowance = min(self._allowance + (t - self._read_t) * ALLOWANCE_PER_S, LARGEST_ALLOWANCE)
+        self._read_t = t
+        with suppress(OSError):  # a network disk may come back
+            records += self._read_new(t)
+        return records
+
+    def settle(self, timeout_s: float) -> None:
+        self._hurried.set()
+        self._history.wait(timeout_s)
+
+    def drain(self, t: float) -> list[Record]:
+        self._allowance = max(self._allowance, READ_AT_ONCE)
+        return self.read(t) + self._parser.flush(t)
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _read_earlier(self) -> list[Record]:
+        size = os.fstat(self._file.fileno()).st_size
+        if size > READ_AT_ONCE:
+            self._skip_to_line_after(size - TAIL)
+            history, end = _PacedFile(os.dup(self._file.fileno()), self._hurried), self._offset
+            self._history.start(lambda: self._read_history(history, end))
+        return self._parser.feed(self._take(size - self._offset), None)
+
+    def _read_history(self, history: _PacedFile, end: int) -> list[Record]:
+        from dstop.progress.logfile import read_history
+
+        with history:
+            return list(read_history(history, end, self._regex))
+
+    def _read_new(self, t: float) -> list[Record]:
+        records: list[Record] = []
+        descriptor = self._file.fileno()
+        if os.pread(descriptor, len(self._mark), self._offset - len(self._mark)) != self._mark:
+            records += self._start_over(t)
+        size = os.fstat(descriptor).st_size
+        if size <= self._offset:
+            return records + self._follow_name(t)
+        allowed = max(int(self._allowance), SMALLEST_READ)
+        if size - self._offset > allowed:
+            records += self._parser.flush(t)
+            self._skip_to_line_after(size - allowed)
+        # A writer that keeps its place in a truncated file leaves a hole before it.
+        data = self._take(size - self._offset).lstrip(b"\0")
+        self._allowance = max(self._allowance - len(data), 0)
+        return records + self._parser.feed(data, t)
+
+    def _follow_name(self, t: float) -> list[Record]:
+        named = status_of(self._name) if self._name else None
+        if not self._name or not named or (named.st_dev, named.st_ino) == self.identity:
+            return []
+        rotated, self._file = self._file, open_regular(self._name)
+        rotated.close()
+        return self._start_over(t) + self._parser.feed(self._take(min(named.st_size, TAIL)), t)
+
+    def _start_over(self, t: float) -> list[Record]:
+        self._offset, self._mark = 0, b""
+        return self._parser.flush(t)
+
+    def _skip_to_line_after(self, offset: int) -> None:
+        line_end = _LINE_END.search(os.pread(self._file.fileno(), SMALLEST_READ // 2, offset))
+        self._offset, self._mark = offset + (line_end.end() if line_end else 0), b""
+
+    def _take(self, count: int) -> bytes:
+        data = os.pread(self._file.fileno(), max(count, 0), self._offset)
+        self._offset += len(data)
+        self._mark = (self._mark + data[-MARK:])[-MARK:]
+        return data

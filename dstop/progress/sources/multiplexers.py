@@ -1,0 +1,148 @@
+"""Asking tmux and GNU screen for a pane's text.
+
+Neither is attached to: an attached client changes what the user's next `attach` picks, and one that stops reading
+can hold up the trainer. The programs come from dstop's own PATH, and get only names from the trainer's environment.
+"""
+
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+from dstop.progress import procfs
+
+CLIENT_TIMEOUT_S = 5.0
+HARDCOPY_WAIT_S = 0.005
+HARDCOPY_TRIES = 200
+
+
+class _Client:
+    def __init__(self, program: str, pid: int, environment: dict[str, str]) -> None:
+        self._program = shutil.which(program)
+        self._environment = {"LC_ALL": "C.UTF-8", "TERM": "dumb", **environment}
+        # A client obeys its server, so root talks to a user's server as that user.
+        owner = os.stat(f"/proc/{pid}")
+        self.user = (owner.st_uid, owner.st_gid) if owner.st_uid != os.geteuid() else None
+
+    def ask(self, *words: str) -> str | None:
+        if not self._program:
+            return None
+        try:
+            answer = subprocess.run(
+                [self._program, *words],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                env=self._environment,
+                user=self.user[0] if self.user else None,
+                group=self.user[1] if self.user else None,
+                extra_groups=[] if self.user else None,
+                timeout=CLIENT_TIMEOUT_S,
+                check=True,
+            )
+        except (OSError, subprocess.SubprocessError):
+            return None
+        return answer.stdout.decode(errors="replace")
+
+
+class TmuxPane:
+    def __init__(self, pid: int, socket: str, pane: str) -> None:
+        self.name = f"pane {pane}"
+        self._client = _Client("tmux", pid, {})
+        self._socket = socket
+        self._pane = pane
+
+    @classmethod
+    def showing(cls, pid: int, terminal: str) -> "TmuxPane | None":
+        environment = procfs.environment_of(pid)
+        socket, pane = environment.get("TMUX", "").rsplit(",", 2)[0], environment.get("TMUX_PANE", "")
+        if not socket.startswith("/") or not re.fullmatch(r"%[0-9]{1,9}", pane):
+            return None
+        ours, theirs = procfs.status_of(socket), procfs.status_of(procfs.inside(pid, socket))
+        # The plain path outlives the process, and so still serves for its last words.
+        found = cls(
+            pid, socket if ours and theirs and os.path.samestat(ours, theirs) else procfs.inside(pid, socket), pane
+        )
+        # The variables are inherited by programs on other terminals too.
+        return found if found._ask("#{pane_tty}") == f"{terminal}\n" else None
+
+    def capture(self, scrollback_rows: int) -> str | None:
+        capture = ["capture-pane", "-p", "-J", "-S", f"-{scrollback_rows}", "-t", self._pane]
+        alternate, _, text = (self._ask("#{alternate_on}", ";", *capture) or "").partition("\n")
+        # The alternate screen belongs to an editor or a monitor, perhaps dstop itself.
+        return _tidy(text.split("\n")) if alternate == "0" else None
+
+    def _ask(self, expression: str, *more: str) -> str | None:
+        return self._client.ask("-u", "-S", self._socket, "display-message", "-p", "-t", self._pane, expression, *more)
+
+
+class ScreenWindow:
+    def __init__(self, pid: int, terminal: str, environment: dict[str, str]) -> None:
+        self.name = f"window {environment['WINDOW']} of {environment['STY']}"
+        self._client = _Client("screen", pid, {k: v for k, v in environment.items() if k in ("SCREENDIR", "HOME")})
+        self._address = ["-S", environment["STY"], "-p", environment["WINDOW"]]
+        self._terminal = terminal
+
+    @classmethod
+    def showing(cls, pid: int, terminal: str) -> "ScreenWindow | None":
+        environment = procfs.environment_of(pid)
+        kin, status = procfs.kin_of(pid), procfs.status_of(terminal)
+        leader = procfs.kin_of(kin.session) if kin else None
+        if not leader or not status or leader.terminal != status.st_rdev or not shutil.which("screen"):
+            return None
+        # A session is named after its server, which starts each window's first process.
+        is_window = (
+            environment.get("STY", "").startswith(f"{leader.parent}.") and environment.get("WINDOW", "").isdigit()
+        )
+        return cls(pid, terminal, environment) if is_window else None
+
+    def capture(self, scrollback_rows: int) -> str | None:
+        with tempfile.TemporaryDirectory(prefix="dstop-") as folder:
+            if self._client.user:
+                os.chown(folder, *self._client.user)
+            copy = Path(folder, "hardcopy")
+            if self._client.ask(*self._address, "-X", "hardcopy", "-h", str(copy)) is None:
+                return None
+            rows = _when_written(copy).split(b"\n")
+        columns, height = self._size()
+        return _tidy(unwrap([_decode(row) for row in rows[-scrollback_rows - height - 1 :]], columns)) or None
+
+    def _size(self) -> os.terminal_size:
+        terminal = os.open(self._terminal, os.O_WRONLY | os.O_NOCTTY | os.O_NONBLOCK)
+        try:
+            return os.get_terminal_size(terminal)
+        finally:
+            os.close(terminal)
+
+
+def unwrap(rows: list[str], columns: int) -> list[str]:
+    """A hardcopy does not mark wrapped rows, and drops a space in the last column."""
+    return "".join(row.ljust(columns) if len(row) >= columns - 1 else f"{row}\n" for row in rows).split("\n")
+
+
+def _when_written(path: Path) -> bytes:
+    """The server writes the file after its client has left."""
+    size = 0
+    for _ in range(HARDCOPY_TRIES):
+        time.sleep(HARDCOPY_WAIT_S)
+        status = procfs.status_of(str(path))
+        if status and status.st_size == size > 0:
+            break
+        size = status.st_size if status else 0
+    with procfs.open_regular(str(path)) as file:
+        return file.read()
+
+
+def _decode(row: bytes) -> str:
+    try:
+        return row.decode()
+    except UnicodeDecodeError:
+        # Screen 4 writes only the low byte of each character; in a trainer's output these are the blocks of a bar.
+        return row.decode("ascii", "replace").replace("\ufffd", "#")
+
+
+def _tidy(lines: list[str]) -> str:
+    return "".join(f"{line}\n" for line in map(str.rstrip, lines) if line)

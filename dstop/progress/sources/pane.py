@@ -1,0 +1,122 @@
+"""Output that only a terminal multiplexer still has, read by asking it for the text on the trainer's screen."""
+
+import os
+import resource
+import time
+from typing import NamedTuple, Protocol
+
+from dstop.progress.parser import OutputParser
+
+from dstop.progress import procfs
+from dstop.progress.background import Background
+from dstop.progress.sources.overlap import unseen
+from dstop.progress.sources.stream import Stream, StreamKind
+from dstop.records import Record
+
+NEAR_ROWS, FAR_ROWS, ALL_ROWS = 40, 2000, 20_000  # of scrollback
+REMEMBERED = 32_000  # characters
+# A look starts a client, which costs 3 to 13 ms. Looks are spaced to stay within this share of a core.
+CPU_SHARE = 0.004
+LONGEST_GAP_S = 4.0
+ANSWER_S = 0.05  # a later answer is picked up by the next read
+LAST_ANSWER_S = 1.0
+MOST_WRITERS = 4
+
+
+class Pane(Protocol):
+    def capture(self, scrollback_rows: int) -> str | None:
+        """Its lines, each with a newline, wrapped rows joined. None if it does not show the trainer now."""
+
+
+class _Look(NamedTuple):
+    fresh: str
+    is_history: bool
+    cost_s: float
+
+
+class PaneStream(Stream):
+    def __init__(self, kind: StreamKind, detail: str, pane: Pane, terminal: str, regex: str | None) -> None:
+        super().__init__(kind, detail)
+        self._pane = pane
+        self._terminal = terminal
+        self._parser = OutputParser(regex)
+        self._look: Background[_Look] = Background()
+        self._seen: str | None = None
+        self._activity: object = None
+        self._due_t = float("-inf")
+        self._look.start(self._take_look)
+
+    @property
+    def catching_up(self) -> bool:
+        return self._seen is None and self._look.busy
+
+    def read(self, t: float) -> list[Record]:
+        if not self._look.busy and t >= self._due_t and self._has_printed():
+            self._due_t = max(self._due_t, t - 1)
+            self._look.start(self._take_look)
+        return self._parse(self._look.take(ANSWER_S), t)
+
+    def settle(self, timeout_s: float) -> None:
+        self._look.wait(timeout_s)
+        self._due_t = float("-inf")
+
+    def drain(self, t: float) -> list[Record]:
+        records = self._parse(self._look.take(LAST_ANSWER_S), t)
+        if not self._look.busy:
+            self._look.start(self._take_look)
+            records += self._parse(self._look.take(LAST_ANSWER_S), t)
+        return records + self._parser.flush(t)
+
+    def close(self) -> None:
+        self._look.wait(ANSWER_S)
+
+    def _has_printed(self) -> bool:
+        # A terminal's time stamp moves only every 8 s. The count of writes moves at once, but for any file.
+        status = procfs.status_of(self._terminal)
+        writers = self.writers[:MOST_WRITERS] if self.watched_closely else []
+        activity = (status and status.st_mtime, [procfs.write_calls(pid) for pid in writers])
+        changed, self._activity = activity != self._activity, activity
+        return changed
+
+    def _parse(self, look: _Look | None, t: float) -> list[Record]:
+        if look is None:
+            return []
+        self._due_t += min(look.cost_s / CPU_SHARE, LONGEST_GAP_S)
+        return self._parser.feed(look.fresh.encode(), None if look.is_history else t)
+
+    def _take_look(self) -> _Look | None:
+        began_s = _cpu_time()
+        seen = self._seen
+        text = self._pane.capture(ALL_ROWS if seen is None else NEAR_ROWS)
+        if text is None:
+            return _Look("", False, LONGEST_GAP_S)
+        self._seen = text[-REMEMBERED:]
+        if seen is None:
+            return _Look(self._since_command(text), True, 0)
+        fresh = unseen(seen, text)
+        if fresh is None:
+            fresh = self._bridge(seen, text)
+        return _Look(fresh, False, _cpu_time() - began_s)
+
+    def _bridge(self, seen: str, near: str) -> str:
+        """More has scrolled by than a look covers, so look further back."""
+        far = self._pane.capture(FAR_ROWS)
+        fresh = unseen(seen, far) if far else None
+        if not far or fresh is None:
+            return near
+        self._seen = far[-REMEMBERED:]
+        return fresh
+
+    def _since_command(self, text: str) -> str:
+        """Earlier runs, and their errors, may stand above the line on which this one was typed."""
+        for pid in self.writers:
+            program, *arguments = procfs.command_of(pid)
+            typed = text.rfind(" ".join([os.path.basename(program), *arguments[:2]])) if arguments else -1
+            if typed >= 0:
+                return text[text.find("\n", typed) + 1 :]
+        return text
+
+
+def _cpu_time() -> float:
+    clients = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.thread_time() + clients.ru_utime + clients.ru_stime
