@@ -3,12 +3,12 @@
 import time
 from typing import TYPE_CHECKING, NamedTuple
 
-from dstop.progress.parser import OutputParser
 from msgspec.structs import replace
 
 from dstop.errors import DstopError
 from dstop.progress import procfs
 from dstop.progress.background import Background
+from dstop.progress.parser import OutputParser
 from dstop.progress.plan import read_plan
 from dstop.progress.sources.discovery import Discovery, Outlet, advice
 from dstop.progress.sources.file import FileStream

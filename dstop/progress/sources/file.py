@@ -6,9 +6,8 @@ import re
 import threading
 from contextlib import suppress
 
-from dstop.progress.parser import OutputParser
-
 from dstop.progress.background import Background
+from dstop.progress.parser import OutputParser
 from dstop.progress.procfs import open_regular, status_of
 from dstop.progress.sources.stream import Stream, StreamKind
 from dstop.records import Record

@@ -5,10 +5,9 @@ import resource
 import time
 from typing import NamedTuple, Protocol
 
-from dstop.progress.parser import OutputParser
-
 from dstop.progress import procfs
 from dstop.progress.background import Background
+from dstop.progress.parser import OutputParser
 from dstop.progress.sources.overlap import unseen
 from dstop.progress.sources.stream import Stream, StreamKind
 from dstop.records import Record
