@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack, closing, suppress
 from typing import TextIO
 
@@ -84,9 +84,14 @@ def _start_exports(options: argparse.Namespace, feed: LiveFeed, exports: ExitSta
 
         # What the command says would tear the screen, so it waits until that is closed.
         held: deque[str] = deque(maxlen=HELD_MESSAGES)
-        exports.callback(lambda: [say(message) for message in held])
+        exports.callback(_say_all, held)
         tell = held.append if has_screen(options) else say
         exports.enter_context(closing(FindingHook(feed, options.on_finding, tell)))
+
+
+def _say_all(messages: Iterable[str]) -> None:
+    for message in messages:
+        say(message)
 
 
 def _show(options: argparse.Namespace, feed: LiveFeed) -> None:
