@@ -1,0 +1,161 @@
+"""What is written is what is read."""
+
+import gzip
+import io
+import json
+import subprocess
+from typing import get_args
+
+import msgspec
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from msgspec.structs import replace
+
+from dstop.analysis import Analysis
+from dstop.errors import DstopError
+from dstop.recording.delta import KeyFrame
+from dstop.recording.format import SIGNATURE, VERSION
+from dstop.recording.reader import RecordingReader, is_recording
+from dstop.records import Record
+from dstop.records.facts import Facts, ProcessEnd
+from dstop.records.progress import Progress
+from dstop.records.sample import Sample
+from dstop.report.document import report_document
+from tests.support.recordings import KEPT, lines_of, of_type, read, record, run_with_every_record_type, text_of
+from tests.support.synthetic import GIB, SimulatedRun
+
+RUN = run_with_every_record_type()
+
+
+@pytest.fixture(scope="module")
+def data():
+    return record(RUN.ticks())
+
+
+def without_facts(records):
+    return [each for each in records if not isinstance(each, Facts)]
+
+
+def test_every_type_of_record_comes_back_as_it_was_and_once(data):
+    records, reader = read(data)
+    assert {type(each) for each in records} == set(get_args(Record))
+    assert without_facts(records) == without_facts(RUN)
+    assert [facts.job for facts in of_type(Facts, records)] == [facts.job for facts in of_type(Facts, RUN)]
+    assert (reader.skipped, reader.closed) == ([], True)
+
+
+def test_counters_may_appear_vanish_fall_and_change_in_number():
+    samples = of_type(Sample, SimulatedRun(12).at(3, has_pressure=False).at(6, memory_limit_kib=9 * GIB))
+    samples[8] = replace(samples[8], cgroup=None)
+    samples[9] = replace(samples[9], host=replace(samples[9].host, core_system_ticks=(1, 2)))
+    samples[11] = replace(samples[11], job=replace(samples[11].job, user_ticks=0))
+    assert read(record([sample] for sample in samples))[0] == samples
+
+
+def test_live_and_replayed_figures_are_identical():
+    run = SimulatedRun(900, steps_per_epoch=100).at(400, system_cores=8, compact_stalls_per_s=300, speed=0.15)
+    live, replayed = run.end(signal="SIGKILL").analyse(), Analysis()
+    replayed.add(read(record(run.ticks()))[0])
+    replayed.finish()
+    documents = [report_document(analysis) | {"environment": None} for analysis in (live, replayed)]
+    assert documents[0] == documents[1]
+    assert all(live.timeline.history.at(t + 0.5) == replayed.timeline.history.at(t + 0.5) for t in range(900))
+
+
+def test_zcat_gives_json_lines_that_begin_with_the_version(data):
+    text = subprocess.run(["gzip", "-dc"], input=data, capture_output=True, check=True).stdout
+    lines = [json.loads(line) for line in text.splitlines()]
+    assert lines[0] == {"type": "dstop-recording", "version": VERSION}
+    assert sum(line["type"] == "delta" and line["of"] == "sample" for line in lines) == 149
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress], ids=["unpacked", "packed anew"])
+def test_an_unpacked_and_reformatted_recording_opens(data, pack):
+    changed = pack(text_of(json.dumps(json.loads(line), sort_keys=False).encode() for line in lines_of(data)))
+    assert is_recording(changed[:4096])
+    assert read(changed)[0] == read(data)[0]
+
+
+@pytest.mark.parametrize("head", [b"", b"Epoch 1\n", b'{"loss": 1}\n', gzip.compress(b"Epoch 1\n"), b"\x1f\x8b\xff"])
+def test_other_files_are_not_taken_for_recordings(head):
+    assert not is_recording(head)
+
+
+def test_records_and_fields_of_a_later_dstop_are_ignored(data):
+    def extended(line):
+        document = json.loads(line)
+        if document["type"] == "delta":
+            document["by"].insert(1, 3)
+        return {"type": document["type"], "fan": {"rpm": 900, "state": "50%"}} | document
+
+    lines = [json.dumps(extended(line)).encode() for line in lines_of(data)]
+    lines[20:20] = [b'{"type":"network","t":1.0,"sent":7}', b'{"type":"delta","of":"network","by":[1000,2]}']
+    records, reader = read(text_of(lines))
+    assert (records, reader.skipped) == (read(data)[0], [])
+
+
+def test_a_newer_version_is_refused(data):
+    newer = gzip.decompress(data).replace(b'"version":%d' % VERSION, b'"version":%d' % (VERSION + 1))
+    assert is_recording(newer[:4096])
+    with pytest.raises(DstopError, match=f"format version {VERSION + 1}.*upgrade dstop"):
+        read(newer)
+
+
+@pytest.mark.parametrize("version", range(1, VERSION + 1))
+def test_the_kept_file_of_each_version_opens(version):
+    kept = (KEPT / f"version-{version}.jsonl.gz").read_bytes()
+    records, reader = read(kept)
+    samples = of_type(Sample, records)
+    assert (len(samples), round(samples[-1].t), reader.skipped, reader.closed) == (151, 150, [], True)
+    assert 2.9 < (samples[-1].job.user_ticks - samples[0].job.user_ticks) / 100 / 150 < 3.1
+    assert of_type(ProcessEnd, records)[-1].signal == "SIGKILL"
+    # A field or a record that was renamed since would be ignored without a word, and be missing here.
+    encoded = {msgspec.json.encode(each) for each in records}
+    controls = (b'{"type":"dstop-recording"', b'{"type":"delta"', b'{"type":"check"', b'{"type":"close"')
+    assert [line for line in lines_of(kept) if line not in encoded and not line.startswith(controls)] == []
+
+
+@pytest.mark.parametrize("step", [7, 1000])
+def test_a_growing_file_is_read_on_from_where_it_ended(data, step):
+    stream = io.BytesIO()
+    reader, records = RecordingReader(stream, "growing"), []
+    bounds = [0, *range(500, len(data) + step, step)]
+    for begin, end in zip(bounds, bounds[1:], strict=False):  # noqa: RUF007
+        stream.write(data[begin:end])
+        stream.seek(begin)
+        records += reader
+    assert (records, reader.skipped, reader.closed) == (read(data)[0], [], True)
+
+
+def test_a_long_history_in_one_batch_is_spread_over_parts():
+    history = [Progress(None, "train", 0, step, loss=step / 7) for step in range(40_000)]
+    data = record([history])
+    assert data.count(SIGNATURE) > 3
+    assert read(data)[0] == history
+
+
+def test_a_long_command_is_not_repeated_in_every_part():
+    ticks = list(SimulatedRun(1200, gpus=0).ticks())
+    facts = ticks[0][1]
+    ticks[0][1] = replace(facts, job=replace(facts.job, command=tuple(f"clips/{n}.csv" for n in range(3000))))
+    assert 1 < sum(line.startswith(b'{"type":"facts"') for line in lines_of(record(ticks))) < 5
+
+
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers(-(2**63), 2**63) | st.floats(allow_nan=False) | st.text('%d"\\1,:é'),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text("ab%"), inner, max_size=3),
+)
+
+
+def doubled(value):
+    if isinstance(value, dict):
+        return {key: doubled(item) for key, item in value.items()}
+    return list(map(doubled, value)) if isinstance(value, list) else value * 2 if type(value) is int else value
+
+
+@given(JSON, st.integers(0, 10**12))
+def test_deltas_work_for_any_shape_of_record(body, milliseconds):
+    first = {"type": "any", "t": 0.0, "body": body}
+    second = {"type": "any", "t": milliseconds / 1000, "body": doubled(body)}
+    assert KeyFrame(first).apply(KeyFrame(first).differences(second)) == msgspec.json.encode(second)
