@@ -87,7 +87,7 @@ class Inflater:
 
     def __iter__(self) -> Iterator[bytes | Mark]:
         piece = self._read()
-        is_plain = piece.startswith(b"{") and SIGNATURE[2:] not in piece
+        is_plain = piece.startswith(b"{") and b"\x00" not in piece[: len(SIGNATURE)]
         while True:
             if not piece:
                 yield from self._pause()

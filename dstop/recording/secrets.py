@@ -19,7 +19,7 @@ _LABELLED = tuple(
         (r"(?<![\w-])-[\w.-]{0,60}?" + _SECRET_WORD + r"""(?:\s{1,8}|["'],\s?)(?!["']?--)""", _VALUE),
         (r"\bBearer\s+", r"(?P<value>[\w.~+/=-]{8,})"),
         (r"(?<![\w-])(?:-u|--user)[ =]", r"(?P<value>[^\s:/]{1,64}:(?!/)\S+)"),
-        (r"://", r"(?P<value>[^\s/]{1,512}|[^\s/:]{0,64}:(?!\d+/)\S{1,256})(?=@)"),
+        (r"://", r"(?P<value>[^\s/:]{0,64}:(?!\d+/)\S{1,256}|[^\s/]{1,512})(?=@)"),
         (r"(?:hooks\.slack\.com/|discord(?:app)?\.com/api/webhooks/|api\.telegram\.org/bot)", r"(?P<value>[\w/:-]+)"),
     )
 )

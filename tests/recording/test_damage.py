@@ -64,7 +64,7 @@ def test_damage_costs_five_minutes_at_most_and_makes_nothing_up(data, harm):
         lost = len(SAMPLES) - len(of_type(Sample, records))
         assert lost <= 300
         assert set(map(repr, records)) <= sound
-        assert not lost or re.fullmatch(r"damaged data from \d+:\d\d to \d+:\d\d", *reader.skipped)
+        assert not lost or re.fullmatch(r"damaged data from \d+:\d\d to (\d+:\d\d|the end)", *reader.skipped)
 
 
 @pytest.mark.parametrize("place", [0, 3, 40])

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import itertools
 import json
 import subprocess
 from typing import get_args
@@ -22,6 +23,7 @@ from dstop.records.facts import Facts, ProcessEnd
 from dstop.records.progress import Progress
 from dstop.records.sample import Sample
 from dstop.report.document import report_document
+from dstop.report.source import Source
 from tests.support.recordings import KEPT, lines_of, of_type, read, record, run_with_every_record_type, text_of
 from tests.support.synthetic import GIB, SimulatedRun
 
@@ -58,7 +60,7 @@ def test_live_and_replayed_figures_are_identical():
     live, replayed = run.end(signal="SIGKILL").analyse(), Analysis()
     replayed.add(read(record(run.ticks()))[0])
     replayed.finish()
-    documents = [report_document(analysis) | {"environment": None} for analysis in (live, replayed)]
+    documents = [report_document(Source("run", analysis)) | {"environment": None} for analysis in (live, replayed)]
     assert documents[0] == documents[1]
     assert all(live.timeline.history.at(t + 0.5) == replayed.timeline.history.at(t + 0.5) for t in range(900))
 
@@ -121,7 +123,7 @@ def test_a_growing_file_is_read_on_from_where_it_ended(data, step):
     stream = io.BytesIO()
     reader, records = RecordingReader(stream, "growing"), []
     bounds = [0, *range(500, len(data) + step, step)]
-    for begin, end in zip(bounds, bounds[1:], strict=False):  # noqa: RUF007
+    for begin, end in itertools.pairwise(bounds):
         stream.write(data[begin:end])
         stream.seek(begin)
         records += reader

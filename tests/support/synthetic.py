@@ -132,7 +132,7 @@ class SimulatedRun:
         return self
 
     def say(self, t, *lines):
-        return self.add(t, *(Output(t, line, is_notable(line)) for line in lines))
+        return self.add(t, *(Output(float(t), line, is_notable(line)) for line in lines))
 
     def end(self, **how):
         """Let the job end one tick after the last sample, with these fields of ProcessEnd."""
