@@ -10,6 +10,8 @@ from dstop.diagnose.healthy import healthy_line
 from dstop.diagnose.ranking import rank, worst_first
 from dstop.diagnose.rule import Rule
 from dstop.diagnose.rules import RULES
+from dstop.diagnose.rules.cpu.sys_time import SysTimeSpike
+from dstop.diagnose.rules.memory.oom_forecast import OomForecast
 from dstop.records.finding import Finding
 from dstop.timeline.timeline import Timeline
 
@@ -44,8 +46,17 @@ class Diagnosis:
         self._runners = [_Runner(rule()) for rule in rules]
         self._readers = [r.rule for r in self._runners if type(r.rule).read_line is not Rule.read_line]
         self._episodes: defaultdict[str, Episodes] = defaultdict(Episodes)
-        self.spikes: list[tuple[float, float]] = []  # begin and end of each sys-time spike, oldest first
-        self.seconds_to_oom: float | None = None
+
+    @property
+    def spikes(self) -> list[tuple[float, float]]:
+        """The begin and end of each sys-time spike, oldest first. Short and harmless ones are among them."""
+        return next((r.rule.spikes.spans for r in self._runners if isinstance(r.rule, SysTimeSpike)), [])
+
+    @property
+    def seconds_to_oom(self) -> float | None:
+        """Known only while `oom-forecast` holds."""
+        forecasts = (r.rule.headroom.seconds_left for r in self._runners if isinstance(r.rule, OomForecast))
+        return None if self._timeline.end else next(forecasts, None)
 
     @property
     def findings(self) -> list[Finding]:

@@ -111,12 +111,13 @@ class SimulatedRun:
         first_epoch=0,
         progress=True,
         host_name="simulated",
+        age_s=600.0,
         **world,
     ):
         self.duration_s, self.interval_s, self.seed = duration_s, interval_s, seed
         self.cores, self.gpus, self.host_name = cores, gpus, host_name
         self.steps_per_epoch, self.steps_per_s, self.validation_steps = steps_per_epoch, steps_per_s, validation_steps
-        self.first_epoch, self.progress = first_epoch, progress
+        self.first_epoch, self.progress, self.age_s = first_epoch, progress, age_s
         self._world = World(**world)
         self._changes, self._extras, self._end = [], [], None
 
@@ -176,7 +177,7 @@ class SimulatedRun:
         return analysis
 
     def _opening(self):
-        job = JobFacts(PID, "DeepSpeech.py", COMMAND, 600.0, "python", "/srv/DeepSpeech", allowed_cores=self.cores)
+        job = JobFacts(PID, "DeepSpeech.py", COMMAND, self.age_s, "python", "/srv/DeepSpeech", allowed_cores=self.cores)
         huge_pages = {"enabled": "always", "defrag": "always"}
         host = HostFacts(self.host_name, "5.4.0-42-generic", self.cores, "Ubuntu 18.04", huge_pages=huge_pages)
         devices = tuple(GpuDevice(n, "GeForce GTX 1080 Ti", 11_178 * MIB, 250_000, 1911, n) for n in range(self.gpus))

@@ -1,0 +1,106 @@
+"""oom-forecast: the headroom falls steadily, and the OOM killer waits at its end."""
+
+from dstop import text
+from dstop.diagnose.rule import Rule
+from dstop.diagnose.rules import situation
+from dstop.diagnose.rules.advice import smaller_batch
+from dstop.diagnose.rules.depletion import Depletion, Fall
+from dstop.diagnose.thresholds import memory
+from dstop.records.finding import Finding, Severity
+from dstop.timeline.figures import KIB, Figures
+from dstop.timeline.timeline import Timeline
+
+_REWORDINGS = 100  # in the time that is left
+
+
+class OomForecast(Rule):
+    clear_after_s = memory.LEAK_CLEAR_AFTER_S
+    ends_with_job = True
+
+    def __init__(self) -> None:
+        self.headroom = Depletion(memory.LEAK_SHORTEST_S, memory.LEAK_FAST_SHARE)
+        self._finding: Finding | None = None
+        self._worded_t = 0.0
+
+    def check(self, timeline: Timeline) -> tuple[Finding, ...]:
+        if timeline.latest.headroom_bytes is None:
+            return ()
+        self.headroom.add(timeline.t, timeline.latest.headroom_bytes, lambda fall: _is_alarming(timeline, fall))
+        fall, seconds = self.headroom.fall, self.headroom.seconds_left
+        if fall is None or seconds is None:
+            self._finding = None
+            return ()
+        if self._finding is None or timeline.t - self._worded_t >= seconds / _REWORDINGS:
+            self._finding, self._worded_t = _describe(timeline, fall, seconds), timeline.t
+        return (self._finding,)
+
+
+def _is_alarming(timeline: Timeline, fall: Fall) -> bool:
+    if fall.taken < memory.LEAK_LEAST_SHARE_OF_LIMIT * (timeline.latest.limit_bytes or 0):
+        return False
+    if situation.is_starting(timeline) or _may_be_first_tooth(timeline, fall):
+        return fall.share >= memory.LEAK_DOUBTFUL_SHARE
+    if fall.window_s >= memory.LEAK_SLOW_FROM_S:
+        return fall.share >= memory.LEAK_SLOW_SHARE
+    # Other programs start and allocate all the time; only a lasting fall of theirs is news.
+    return _is_the_job(timeline, fall)
+
+
+def _may_be_first_tooth(timeline: Timeline, fall: Fall) -> bool:
+    """The fall lies within one phase, which will end before the memory does and may give it all back."""
+    phase, seconds_left = timeline.epochs.current, timeline.epochs.seconds_left
+    if phase is None or seconds_left is None or (phase.elapsed_s or 0) < fall.window_s / 2:
+        return False
+    return seconds_left * fall.per_s < fall.left
+
+
+def _held_bytes(figures: Figures | None) -> float:
+    """File pages are left out where they can be told apart, since the kernel drops them before it kills."""
+    if figures is None:
+        return 0.0
+    resident = figures.resident_bytes if figures.anonymous_bytes is None else figures.anonymous_bytes
+    return (resident or 0.0) + (figures.job_swap_bytes or 0.0)
+
+
+def _job_growth(timeline: Timeline, fall: Fall) -> float:
+    earlier = timeline.history.at(max(timeline.t - fall.window_s, timeline.began_t))
+    return _held_bytes(timeline.latest) - _held_bytes(earlier)
+
+
+def _is_the_job(timeline: Timeline, fall: Fall) -> bool:
+    return _job_growth(timeline, fall) >= memory.LEAK_OWN_SHARE * fall.taken
+
+
+def _run_ends_first(timeline: Timeline, seconds: float) -> bool:
+    epochs = timeline.epochs
+    trained = [phase for phase in epochs.phases[-8:] if phase.kind == "train" and phase.began_t and phase.finished]
+    if len(trained) < 2 or epochs.total_epochs is None or trained[-1].epoch is None:
+        return False
+    epoch_s = (trained[-1].began_t or 0) - (trained[-2].began_t or 0)
+    return 0 < (epochs.total_epochs - trained[-1].epoch) * epoch_s < memory.RUN_ENDS_FIRST_SHARE * seconds
+
+
+def _describe(timeline: Timeline, fall: Fall, seconds: float) -> Finding:
+    latest, when = timeline.latest, f"out of memory in about {text.duration(seconds)}"
+    pace = f"{text.size(fall.per_s * 3600)} an hour" if seconds > 7200 else f"{text.size(fall.per_s * 60)} a minute"
+    if _is_the_job(timeline, fall):
+        summary = f"{when}: the job grows by {pace}, and {text.size(latest.headroom_bytes)} is left"
+        advice = (
+            f"{smaller_batch(timeline)}. If memory grows all the same, it leaks: restart from a checkpoint in time."
+        )
+    else:
+        summary = f"{when}: {pace} goes, likely to other programs, and {text.size(latest.headroom_bytes)} is left"
+        advice = "See what grows: `ps -eo pid,user,rss,comm --sort=-rss | head` and `df -h /dev/shm`."
+    in_cgroup = timeline.sample and (latest.limit_bytes or 0) < timeline.sample.host.memory_total_kib * KIB
+    ceiling = "its cgroup's limit" if in_cgroup else "the machine's memory"
+    free_swap = (latest.headroom_bytes or 0) - (latest.available_bytes or 0)
+    evidence = [
+        f"The headroom fell steadily by {text.size(fall.taken)} in {text.duration(fall.window_s)}.",
+        f"The job holds {text.size(_held_bytes(latest))}; {ceiling} is {text.size(latest.limit_bytes)}.",
+        f"Left: {text.size(latest.available_bytes)} of memory, file cache counted, and {text.size(free_swap)} of swap.",
+    ]
+    severity: Severity = "warning"
+    if _run_ends_first(timeline, seconds):
+        severity = "info"
+        evidence.append("The last epoch will likely end before then.")
+    return Finding("oom-forecast", severity, summary, tuple(evidence), advice, brief=when)
