@@ -1,0 +1,28 @@
+"""`dstop replay FILE`: the live screen over a recording."""
+
+import argparse
+from contextlib import closing
+
+from dstop.cli.watch import has_screen
+from dstop.feed.replay import ReplayFeed
+
+
+def run(options: argparse.Namespace) -> int:
+    return replay(options.file, options)
+
+
+def replay(path: str, options: argparse.Namespace) -> int:
+    """Without a screen, this prints the recording's report."""
+    if not has_screen(options):
+        from dstop.cli import report
+
+        as_report = {"files": [path], "format": "json" if options.json else "text", "output": None, "kernel_log": None}
+        return report.run(argparse.Namespace(**vars(options) | as_report))
+
+    with closing(ReplayFeed(path)) as feed:
+        feed.start()
+        from dstop.ui.launch import show
+
+        look = {"ascii_only": options.ascii, "no_color": options.no_color, "light": options.light}
+        show(feed, **look, replay=True, duration_s=options.duration)
+    return 0

@@ -1,0 +1,96 @@
+"""The list that bare `dstop` offers when it finds several jobs."""
+
+from typing import TYPE_CHECKING, ClassVar
+
+from textual import events
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.screen import Screen
+
+from dstop import text
+from dstop._ext.canvas import Canvas
+from dstop.ui.fit import clipped, joined
+from dstop.ui.ink import MUTED, PLAIN, STEPS, STRONG
+from dstop.ui.look import Look
+from dstop.ui.panes.pane import Surface
+from dstop.ui.table import Column, Row, tabulate
+
+if TYPE_CHECKING:
+    from dstop.collect.finder import Candidate
+
+_COLUMNS = (
+    Column("pid", 9),
+    Column("name", 8, left=True),
+    Column("user", 4, left=True),
+    Column("up", 5),
+    Column("cores", 7),
+    Column("memory", 6),
+)
+_KEYS = (("↑↓", "choose"), ("Enter", "watch"), ("q", "quit"))
+_LONGEST_NAME = 22
+_NARROWEST_COMMAND = 16
+_TABLE_Y = 2
+
+
+class Chooser(Screen[None], inherit_bindings=False):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("up,k", "move(-1)"),
+        Binding("down,j", "move(1)"),
+        Binding("enter", "choose"),
+        Binding("q,escape,ctrl+c", "app.quit"),
+    ]
+
+    def __init__(self, candidates: "list[Candidate]", look: Look) -> None:
+        super().__init__()
+        self.chosen: int | None = None
+        self._candidates = candidates
+        self._place = 0
+        self._surface = Surface(look)
+
+    def compose(self) -> ComposeResult:
+        yield self._surface
+
+    def on_resize(self, event: events.Resize) -> None:
+        self._surface.canvas = Canvas(*event.size)
+        self._draw()
+
+    def action_move(self, count: int) -> None:
+        self._place = (self._place + count) % len(self._candidates)
+        self._draw()
+
+    async def action_choose(self) -> None:
+        self.chosen = self._candidates[self._place].pid
+        await self.app.action_quit()
+
+    def _draw(self) -> None:
+        canvas = self._surface.canvas
+        canvas.clear()
+        canvas.write(1, 0, f"{STRONG}Which job?")
+        rows = [_cells(candidate) for candidate in self._candidates]
+        heading, *lines = tabulate(min(canvas.width - 4, 64), _COLUMNS, rows)
+        command_x = canvas.write(3, _TABLE_Y, heading) + 2
+        command_width = canvas.width - command_x - 1
+        visible = max(canvas.height - _TABLE_Y - 2, 1)
+        first = max(self._place + 1 - visible, 0)
+        for place in range(first, min(first + visible, len(lines))):
+            y, chosen = _TABLE_Y + 1 + place - first, place == self._place
+            canvas.write(
+                1, y, f"{STEPS.title}▸ {lines[place].replace(PLAIN, STEPS.title)}" if chosen else f"  {lines[place]}"
+            )
+            if command_width >= _NARROWEST_COMMAND:
+                command = text.printable(" ".join(self._candidates[place].command))
+                canvas.write(command_x, y, MUTED + clipped(command_width, command))
+        keys = joined(canvas.width - 2, (f"{STRONG}{key} {MUTED}{action}" for key, action in _KEYS), "  ")
+        canvas.write(1, canvas.height - 1, keys)
+        self._surface.refresh()
+
+
+def _cells(candidate: "Candidate") -> Row:
+    return (
+        str(candidate.pid),
+        clipped(_LONGEST_NAME, text.printable(candidate.name)),
+        clipped(_LONGEST_NAME, text.printable(candidate.user or text.UNKNOWN)),
+        text.duration(candidate.age_s),
+        text.cores(candidate.cpu_cores),
+        text.size(candidate.resident_bytes),
+    )

@@ -1,0 +1,130 @@
+"""Everything that leans on Textual's internals. tests/ui/test_internals.py fails when they change.
+
+Textual's own driver polls for keys ten times a second, writes from a second thread, draws on standard error and spins
+when the terminal hangs up. This one sleeps in the event loop until something happens.
+"""
+
+import codecs
+import contextlib
+import os
+import signal
+import termios
+import tty
+from typing import Any
+
+from textual import constants, events
+from textual._xterm_parser import XTermParser
+from textual.app import App
+from textual.driver import Driver
+from textual.geometry import Size
+from textual.message import Message
+
+# The alternate screen, no cursor, and no wrapping at the last column.
+ENTER = "\x1b[?1049h\x1b[?25l\x1b[?7l"
+LEAVE = "\x1b[0m\x1b[?7h\x1b[?25h\x1b[?1049l"
+OUTPUT = 1
+
+
+class HungUp(Message):
+    """The terminal is gone."""
+
+
+class Stopped(Message):
+    """A signal asked dstop to end."""
+
+
+def send_to_terminal(app: App[Any], sequence: str) -> None:
+    """Change cells behind the compositor's back. The widget must render the same when it is next asked to."""
+    if app._driver is not None and app._running and not app.is_headless:
+        app._driver.write(sequence)
+
+
+def crash(app: App[Any], error: Exception) -> None:
+    """End as Textual does when a handler raises: restore the terminal, then show the traceback."""
+    app._handle_exception(error)
+
+
+class QuietDriver(Driver):
+    def start_application_mode(self) -> None:
+        # Keys come from the terminal that is drawn on, even when standard input is a pipe.
+        self._keys = os.dup(0) if os.isatty(0) else os.open(os.ttyname(OUTPUT), os.O_RDONLY | os.O_NOCTTY)
+        self._parser = XTermParser()
+        self._decode = codecs.getincrementaldecoder("utf-8")("replace").decode
+        self._settings = termios.tcgetattr(self._keys)
+        self._take_terminal()
+        self._loop.add_reader(self._keys, self._read_keys)
+        reactions = {
+            signal.SIGWINCH: self._send_size,
+            signal.SIGCONT: self._resume,
+            signal.SIGHUP: self._hang_up,
+            signal.SIGTERM: lambda: self.send_message(Stopped()),
+            signal.SIGINT: lambda: self.send_message(Stopped()),
+        }
+        self._handlers = {number: signal.getsignal(number) for number in reactions}
+        for number, reaction in reactions.items():
+            self._loop.add_signal_handler(number, reaction)
+        self._send_size()
+
+    def write(self, data: str) -> None:
+        pending = data.encode(errors="replace")
+        try:
+            while pending:
+                pending = pending[os.write(OUTPUT, pending) :]
+        except OSError:
+            self._hang_up()
+
+    def disable_input(self) -> None:
+        self._loop.remove_reader(self._keys)
+
+    def stop_application_mode(self) -> None:
+        self.disable_input()
+        self.write(LEAVE)
+        with contextlib.suppress(termios.error):
+            termios.tcsetattr(self._keys, termios.TCSAFLUSH, self._settings)
+
+    def close(self) -> None:
+        os.close(self._keys)
+        # Removing a handler puts the default in its place for a moment, and a late SIGHUP would then be fatal.
+        for number, handler in self._handlers.items():
+            signal.signal(number, handler)
+
+    def _take_terminal(self) -> None:
+        settings = termios.tcgetattr(self._keys)
+        # Without ISIG, Ctrl-C is a key for dstop, and no signal reaches a trainer that shares the terminal.
+        settings[tty.LFLAG] &= ~(termios.ECHO | termios.ICANON | termios.IEXTEN | termios.ISIG)
+        settings[tty.IFLAG] &= ~(termios.IXON | termios.ICRNL)
+        settings[tty.CC][termios.VMIN] = 1
+        termios.tcsetattr(self._keys, termios.TCSANOW, settings)
+        self.write(ENTER)
+
+    def _resume(self) -> None:
+        with contextlib.suppress(termios.error):
+            self._take_terminal()
+            self._app.call_later(self._app.refresh)
+
+    def _send_size(self) -> None:
+        with contextlib.suppress(OSError):
+            columns, rows = os.get_terminal_size(OUTPUT)
+            size = Size(columns or 80, rows or 24)
+            self.send_message(events.Resize(size, size))
+
+    def _read_keys(self) -> None:
+        try:
+            data = os.read(self._keys, 4096)
+        except OSError:
+            data = b""
+        if not data:
+            self._hang_up()
+        elif keys := self._decode(data):
+            for message in self._parser.feed(keys):
+                self.process_message(message)
+            # Only silence tells the Escape key from the start of a longer sequence.
+            self._loop.call_later(constants.ESCAPE_DELAY * 1.1, self._finish_keys)
+
+    def _finish_keys(self) -> None:
+        for message in self._parser.tick():
+            self.process_message(message)
+
+    def _hang_up(self) -> None:
+        self.disable_input()
+        self.send_message(HungUp())

@@ -1,0 +1,128 @@
+"""Where each pane goes, for any size of terminal. The regions cover it exactly."""
+
+from typing import Literal, NamedTuple
+
+from textual.geometry import Region
+
+SUBJECTS = ("gpu", "cpu", "memory", "steps")
+SCALE_WIDTH = 5
+
+# stack: one box with the charts above each other. boxes: side by side. rows: words beside sparklines.
+Form = Literal["stack", "boxes", "rows"]
+
+_SHORTEST_STACK = 13  # a title and two rows for each subject, and the axis
+_COMFORTABLE_STACK = 17
+_NARROWEST_BOXES = 150
+_NARROWEST_WITH_SIDE = 76
+_NARROWEST_TWO_TABLES = 180
+_ABSENT_ROWS = 3
+
+
+class Needs(NamedTuple):
+    """What there is to show."""
+
+    verdict_rows: int
+    footer_rows: int
+    page: str | None  # a pane that takes the place of all charts and tables
+    absent: tuple[str, ...]  # subjects that have only a reason to show
+    cards: int
+    epochs: int
+    ranks: int
+    odd_rank: bool
+    output: bool
+
+
+class Layout(NamedTuple):
+    regions: dict[str, Region]
+    form: Form
+    chart_x: int  # within a subject's pane
+    cells: int  # the width of a chart
+    side_width: int  # of the details beside a chart; with 0 they go under it
+    page: str | None = None
+
+
+def arrange(width: int, height: int, needs: Needs) -> Layout:
+    footer_y = max(height - needs.footer_rows, 0)
+    body = Region(0, 1 + needs.verdict_rows, width, max(footer_y - 1 - needs.verdict_rows, 0))
+    regions = {
+        "header": Region(0, 0, width, 1),
+        "verdict": Region(0, 1, width, needs.verdict_rows),
+        "footer": Region(0, footer_y, width, needs.footer_rows),
+    }
+    if needs.page in SUBJECTS:
+        chart, axis = body.split_horizontal(body.height - 1)
+        return _stack(regions | {needs.page: chart, "axis": axis}, width, 0.4)._replace(page=needs.page)
+    if width >= _NARROWEST_BOXES and body.height < _COMFORTABLE_STACK:
+        layout = _boxes(body)
+    elif body.height < _SHORTEST_STACK:
+        layout = _rows(body, needs)
+    else:
+        tables = _tables(body, needs)
+        charts_height = min((table.y for table in tables.values()), default=body.bottom) - body.y
+        layout = _stack(tables | _above_each_other(body._replace(height=charts_height), needs), width, 0.3)
+    return layout._replace(regions=regions | ({needs.page: body} if needs.page else layout.regions), page=needs.page)
+
+
+def _stack(regions: dict[str, Region], width: int, side_share: float) -> Layout:
+    side_width = max(27, round(width * side_share)) if width >= _NARROWEST_WITH_SIDE else 0
+    chart_x = 1 + SCALE_WIDTH + 1
+    cells = width - chart_x - 1 - (side_width + 3 if side_width else 0)
+    return Layout(regions, "stack", chart_x, cells, side_width)
+
+
+def _boxes(body: Region) -> Layout:
+    each = body.width // len(SUBJECTS)
+    regions = {name: Region(n * each, body.y, each, body.height) for n, name in enumerate(SUBJECTS)}
+    regions["steps"] = regions["steps"]._replace(width=body.width - 3 * each)
+    chart_x = 1 + SCALE_WIDTH + 1
+    return Layout(regions, "boxes", chart_x, each - chart_x - 1, 0)
+
+
+def _rows(body: Region, needs: Needs) -> Layout:
+    chart_x = max(26, min(body.width * 11 // 20, 66))
+    regions = _above_each_other(body, needs._replace(absent=(), cards=1))
+    return Layout(regions, "rows", chart_x, body.width - chart_x - 1, 0)
+
+
+def _above_each_other(body: Region, needs: Needs) -> dict[str, Region]:
+    """The subjects with the axis under them. Rows are dealt one at a time, to whoever has fewest for its weight."""
+    weights = {"steps": 1.15, "cpu": 1.0, "memory": 1.0, "gpu": 1.0 if needs.cards < 5 else 1.6}
+    heights = dict.fromkeys(weights, 0)
+    for _ in range(max(body.height - 1, min(body.height, len(SUBJECTS)))):
+        wanting = (name for name in weights if name not in needs.absent or heights[name] < _ABSENT_ROWS)
+        heights[
+            min(wanting, key=lambda name: heights[name] / weights[name] if heights[name] > 2 else heights[name])
+        ] += 1
+    regions, y = {}, body.y
+    for name in SUBJECTS:
+        regions[name] = Region(0, y, body.width, heights[name])
+        y += heights[name]
+    return regions | {"axis": Region(0, y, body.width, body.bottom - y)}
+
+
+def _tables(body: Region, needs: Needs) -> dict[str, Region]:
+    """Tables take what they can fill, up to a share of the height that leaves the charts legible."""
+    has_ranks = needs.ranks > 1
+    room = min(body.height - _COMFORTABLE_STACK, round(body.height * (0.35 if has_ranks else 0.22)))
+    if room < 2:
+        return {}
+    epochs = min(needs.epochs + 1, room) if needs.epochs else 0
+    ranks = min(needs.ranks + 1, room) if has_ranks else 0
+    beside = "processes" if has_ranks else "output" if needs.output else None
+    if body.width >= _NARROWEST_TWO_TABLES and epochs and beside:
+        height = max(epochs, ranks)
+        left, right = Region(0, body.bottom - height, body.width, height).split_vertical(body.width * 11 // 20)
+        return {"epochs": left, beside: right}
+    if epochs and ranks:
+        if room >= 6:
+            ranks = min(ranks, room - min(epochs, 3))
+            epochs = min(epochs, room - ranks)
+        elif needs.odd_rank:
+            epochs = 0
+        else:
+            ranks = 0
+    regions = {
+        "processes": Region(0, body.bottom - epochs - ranks, body.width, ranks),
+        "epochs": Region(0, body.bottom - epochs, body.width, epochs),
+    }
+    return {name: region for name, region in regions.items() if region.height}

@@ -1,0 +1,109 @@
+"""What this terminal can show: which colours, and whether more than ASCII."""
+
+import codecs
+import locale
+import os
+import sys
+from collections.abc import Mapping
+from typing import Literal
+
+from rich.color import ColorSystem
+from rich.style import Style
+
+from dstop._ext.canvas import measure
+from dstop.text import to_ascii
+from dstop.ui.ink import SHADES
+
+Palette = Literal["dark", "light", "basic", "none"]
+
+# The Linux console's font has no braille, and the others predate Unicode.
+_ASCII_TERMINALS = ("linux", "vt", "ansi", "dumb", "cons", "sun")
+_RICH_TERMINALS = ("256", "direct", "kitty", "alacritty", "foot", "wezterm", "ghostty")
+_LIGHT_BACKGROUNDS = ("7", "15")
+# What the screen draws with, beyond the characters that text.to_ascii knows.
+_ASCII_FORMS = {
+    "╭╮╰╯├┤┬┴┼": "+",
+    "─┄": "-",
+    "│·": "|",
+    "┊": ":",
+    "━": "=",
+    "▁": "_",
+    "▂▃": ".",
+    "▄▅": "o",
+    "▆▇█": "#",
+    "▲": "!",
+    "↑": "^",
+    "▾↓": "v",
+    "•": "*",
+    "→▸": ">",
+    "←": "<",
+}
+
+
+class Look:
+    def __init__(self, palette: Palette = "dark", *, ascii_only: bool = False) -> None:
+        self.palette = palette
+        self.ascii_only = ascii_only
+        if palette == "none":
+            self.styles = tuple(Style(bold="bold" in shades.dark or None) for shades in SHADES)
+        else:
+            self.styles = tuple(Style.parse(getattr(shades, palette).strip() or "none") for shades in SHADES)
+        self.escape_codes = tuple(map(_escape_code, self.styles))
+
+    def spell(self, text: str) -> str:
+        """The text in characters that the terminal has, cell for cell."""
+        return text.translate(_TO_ASCII) if self.ascii_only else text
+
+
+def detect(*, ascii_only: bool, no_color: bool, light: bool, environment: Mapping[str, str] = os.environ) -> Look:
+    term = environment.get("TERM", "")
+    palette: Palette
+    if no_color or environment.get("NO_COLOR") or term.startswith(("vt", "dumb")):
+        palette = "none"
+    elif not (environment.get("COLORTERM") or any(word in term for word in _RICH_TERMINALS)):
+        palette = "basic"
+    elif light or environment.get("COLORFGBG", "").rpartition(";")[2] in _LIGHT_BACKGROUNDS:
+        palette = "light"
+    else:
+        palette = "dark"
+    return Look(palette, ascii_only=ascii_only or term.startswith(_ASCII_TERMINALS) or not _locale_is_utf8())
+
+
+def _locale_is_utf8() -> bool:
+    # Python swaps a C locale for C.UTF-8 as it starts. It does that through LC_CTYPE, and turns on its UTF-8 mode.
+    if sys.flags.utf8_mode and "PYTHONUTF8" not in os.environ and os.environ.get("LC_CTYPE") == "C.UTF-8":
+        return "utf" in os.environ.get("LANG", "").lower()
+    try:
+        return codecs.lookup(locale.nl_langinfo(locale.CODESET)).name == "utf-8"
+    except LookupError:
+        return False
+
+
+def _escape_code(style: Style) -> str:
+    opening = style.render("|", color_system=ColorSystem.EIGHT_BIT).partition("|")[0]
+    return opening.replace("[", "[0;") or "\x1b[0m"
+
+
+def _braille_as_ascii(dots: int) -> str:
+    rows = [dots & mask for mask in (0xC0, 0x24, 0x12, 0x09)]  # from the bottom up
+    lit = [height for height, row in enumerate(rows) if row]
+    if not lit:
+        return " "
+    if dots.bit_count() >= 7:
+        return "#"
+    if len(lit) == 4 and dots.bit_count() == 4:
+        return "|" if dots in (0x47, 0xB8) else ":"
+    return "_.-'"[lit[-1]] if len(lit) <= 2 else "+" if lit[-1] == 2 else "*"
+
+
+class _AsciiTable(dict[int, str]):
+    def __missing__(self, code: int) -> str:
+        character = chr(code)
+        if character.isascii():
+            return self.setdefault(code, character)
+        if 0x2800 <= code <= 0x28FF:
+            return self.setdefault(code, _braille_as_ascii(code - 0x2800))
+        return to_ascii(character).ljust(measure(character), "?")
+
+
+_TO_ASCII = _AsciiTable({ord(fancy): plain for group, plain in _ASCII_FORMS.items() for fancy in group})

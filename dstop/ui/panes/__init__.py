@@ -1,0 +1,1 @@
+"""The widgets. Each paints one part of the screen from the scene."""

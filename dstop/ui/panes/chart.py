@@ -1,0 +1,111 @@
+"""A subject in one of the three forms of layout."""
+
+from functools import lru_cache
+
+from dstop import text
+from dstop._ext.canvas import Canvas, measure
+from dstop.ui.fit import first_that_fits, flowed, paragraph
+from dstop.ui.ink import FRAME, MUTED, PLAIN, STRONG
+from dstop.ui.layout import SCALE_WIDTH, SUBJECTS, Layout
+from dstop.ui.look import Look
+from dstop.ui.panes.axis import paint_axis
+from dstop.ui.panes.pane import Pane
+from dstop.ui.subjects.steps import boundaries
+from dstop.ui.subjects.subject import Subject
+
+_NAME_WIDTH = 7
+
+
+class ChartPane(Pane):
+    def __init__(self, look: Look, name: str, subject: Subject) -> None:
+        super().__init__(look, name, subject.scene)
+        self.subject = subject
+        self._key = SUBJECTS.index(name) + 1
+
+    def paint(self, canvas: Canvas, layout: Layout) -> None:
+        absence = self.subject.absence()
+        reason = None if absence is None else text.printable(absence)
+        if layout.form == "rows":
+            self._paint_row(canvas, layout, reason)
+        else:
+            self._paint_box(canvas, layout, reason)
+
+    def _paint_box(self, canvas: Canvas, layout: Layout, reason: str | None) -> None:
+        subject, width = self.subject, canvas.width
+        alone = layout.form == "boxes"
+        rows = canvas.height - 1 - alone
+        divider = width - layout.side_width - 4 if layout.side_width and reason is None else None
+        canvas.write(0, 0, _frame(width, rows, divider, alone or self.name in (SUBJECTS[0], layout.page)))
+        self._paint_title(canvas, reason is None)
+        if alone:
+            canvas.write(0, canvas.height - 1, f"{FRAME}╰{'─' * (width - 2)}╯")
+        if reason is not None:
+            canvas.write(2, 1, "\n".join(paragraph(width - 4, reason, most_lines=rows)))
+            return
+        if divider:
+            canvas.write(divider + 2, 1, _lines(subject.lines(layout.side_width, rows)))
+        else:
+            notes = subject.lines(width - 4, rows // 2 if rows >= 12 else min((rows + 1) // 3, 3))
+            rows -= len(notes)
+            canvas.write(2, 1 + rows, _lines(notes))
+        self._paint_chart(canvas, layout, 1, rows)
+        if alone:
+            paint_axis(canvas, layout.chart_x, canvas.height - 1, self.scene)
+
+    def _paint_title(self, canvas: Canvas, with_figures: bool) -> None:
+        subject, room = self.subject, canvas.width - 2
+        x = canvas.write(1, 0, f"{FRAME}─{MUTED}{self._key} {subject.hue.title}{subject.name} ")
+        if not with_figures:
+            return
+        if headline := first_that_fits(room - x - 2, *subject.headlines()):
+            x = canvas.write(x, 0, f" {headline} ")
+        if aside := first_that_fits(room - x - 3, *subject.asides()):
+            canvas.write(room - measure(aside) - 2, 0, f" {aside} ")
+
+    def _paint_row(self, canvas: Canvas, layout: Layout, reason: str | None) -> None:
+        subject = self.subject
+        canvas.write(1, 0, subject.hue.title + subject.name)
+        if reason is not None:
+            lines = paragraph(canvas.width - _NAME_WIDTH - 2, reason, most_lines=canvas.height)
+            canvas.write(1 + _NAME_WIDTH, 0, "\n".join(lines))
+            return
+        room = layout.chart_x - SCALE_WIDTH - 2
+        canvas.write(1 + _NAME_WIDTH, 0, first_that_fits(room - _NAME_WIDTH, *subject.headlines()))
+        indent = _NAME_WIDTH if room > 36 else 1
+        notes = flowed(room + 1 - indent, subject.notes(room + 1 - indent))
+        canvas.write(1 + indent, 1, _lines(notes))
+        self._paint_chart(canvas, layout, 0, canvas.height)
+
+    def _paint_chart(self, canvas: Canvas, layout: Layout, top: int, rows: int) -> None:
+        if rows < 1:
+            return
+        scene, x, y = self.scene, layout.chart_x, top
+        epochs = boundaries(scene)
+        for plot in self.subject.plots(rows):
+            for column, _ in epochs:
+                plot.chart.rule(column, "┊", FRAME)
+            canvas.write(x, y, plot.chart.text())
+            if len(plot.top) <= SCALE_WIDTH:
+                canvas.write(x - 1 - len(plot.top), y, MUTED + plot.top)
+            if plot.rows > 1 and layout.form != "rows":
+                canvas.write(x - 1 - len(plot.bottom), y + plot.rows - 1, MUTED + plot.bottom)
+            y += plot.rows
+        for column, mark in self.subject.marks() if rows > 1 else ():
+            if 0 <= column <= layout.cells - measure(mark):
+                canvas.write(x + column, top, mark)
+        if (cursor := scene.cursor_column()) is not None:
+            canvas.write(x + cursor, top, STRONG + "│\n" * rows)
+
+
+def _lines(lines: list[str]) -> str:
+    return f"\n{PLAIN}".join(lines)
+
+
+@lru_cache(maxsize=8)
+def _frame(width: int, rows: int, divider: int | None, is_top: bool) -> str:
+    left, right = "╭╮" if is_top else "├┤"
+    rule, inside = "─" * (width - 2), " " * (width - 2)
+    if divider:
+        rule = f"{rule[: divider - 1]}{'┬' if is_top else '┼'}{rule[divider:]}"
+        inside = f"{inside[: divider - 1]}│{inside[divider:]}"
+    return f"{FRAME}{left}{rule}{right}" + f"\n│{inside}│" * rows

@@ -1,0 +1,51 @@
+"""The line that leads the screen: the worst finding, or that all is well."""
+
+from dstop import text
+from dstop._ext.canvas import Canvas, measure
+from dstop.records.finding import Finding
+from dstop.ui.fit import paragraph, spread, wrapped
+from dstop.ui.ink import MUTED, PLAIN, SEVERITIES, STEPS, STRONG
+from dstop.ui.layout import Layout
+from dstop.ui.panes.pane import Pane
+
+_MARGINS = 4
+_SHORTEST_WITH_ADVICE = 30
+
+
+class VerdictPane(Pane):
+    _lines: tuple[str, ...] = ()
+
+    def prepare(self, width: int, height: int) -> int:
+        """Word the verdict for a screen of this size, and return how many rows it takes."""
+        scene = self.scene
+        room = width - _MARGINS
+        most = 3 if height >= _SHORTEST_WITH_ADVICE else 1 if height < 20 and width >= 150 else 2
+        lead = next((f for f in scene.findings if f.severity != "info" or f.id == "finished"), None)
+        others = [finding for finding in scene.findings if finding is not lead]
+        if lead is None:
+            ink, mark = STRONG, f"{STEPS.title}✔" if scene.figures.steps_per_s and not scene.ended else f"{MUTED}•"
+            words = wrapped(room, text.printable(scene.diagnosis.healthy_line(scene.t)), most)
+        else:
+            hue, mark = SEVERITIES[lead.severity]
+            ink, words = hue.title, _worded(lead, room, most)
+        lines = [f"{ink}{' ' if row else mark} {ink}{line}" for row, line in enumerate(words)]
+        if lead and lead.advice and height >= _SHORTEST_WITH_ADVICE:
+            advice = paragraph(room, text.printable(lead.advice), PLAIN, most_lines=2)
+            lines += [f"{MUTED}{' ' if row else '→'} {line}" for row, line in enumerate(advice)]
+        if others:
+            hue, mark = SEVERITIES[others[0].severity]
+            more = f"{hue.line}{mark} {len(others)} more" if lead else f"{MUTED}{text.count(len(others), 'note')}"
+            row = min(range(len(words)), key=lambda row: measure(lines[row]))
+            lines[row] = spread(width - 2, lines[row], f" {more} {MUTED}(f)")
+        self._lines = tuple(lines)
+        return len(lines)
+
+    def paint(self, canvas: Canvas, layout: Layout) -> None:
+        canvas.write(1, 0, "\n".join(self._lines))
+
+
+def _worded(finding: Finding, width: int, most_lines: int) -> tuple[str, ...]:
+    summary = text.printable(finding.summary)
+    if finding.brief and len(wrapped(width, summary)) > most_lines:
+        summary = text.printable(finding.brief)
+    return wrapped(width, summary, most_lines)

@@ -1,0 +1,105 @@
+"""The run at the instant of the cursor: what every pane paints from. Use it under the feed's lock."""
+
+import math
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple, TypeVar
+
+from dstop._ext.series import Reduction
+from dstop.feed.base import Feed
+from dstop.records.finding import Finding
+from dstop.records.gpu import GpuReading
+from dstop.timeline.figures import Figures
+from dstop.timeline.gpus import Gpu, GpuFigures
+from dstop.timeline.history import MEAN, History
+from dstop.ui.view import View
+from dstop.ui.window import Trace, Traces, Window
+
+Result = TypeVar("Result")
+
+_NO_FIGURES = Figures()
+_NO_GPU_FIGURES = GpuFigures()
+
+
+class Card(NamedTuple):
+    """A GPU at one instant."""
+
+    gpu: Gpu
+    figures: GpuFigures
+    reading: GpuReading | None
+
+
+class Scene:
+    def __init__(self, feed: Feed, view: View) -> None:
+        self.feed = feed
+        self.view = view
+        self.timeline = feed.analysis.timeline
+        self.diagnosis = feed.analysis.diagnosis
+        self.epochs = self.timeline.epochs
+        self.message: str | None = None  # the answer to the last key
+        self.window = view.window(2)
+        self._traces = Traces()
+        self._remembered: dict[str, tuple[Hashable, Any]] = {}
+        self.update()
+
+    def update(self) -> None:
+        timeline = self.timeline
+        self.t = t = self.view.t
+        self.is_newest = newest = t >= timeline.t
+        self.figures = timeline.latest if newest else timeline.history.at(t) or _NO_FIGURES
+        self.phase = self.epochs.current if newest else self.epochs.phase_at(t)
+        self.ended = newest and timeline.end is not None
+        self.findings = self.remember("findings", (self.diagnosis.revision, newest or t), self._active_findings)
+        self.processes = timeline.processes.at(t) or ()
+        gpus = timeline.gpus
+        self.cards = [self.card(gpu) for gpu in gpus.shown]
+        self.folded = gpus.folded if len(self.cards) < len(gpus.cards) else []
+
+    def forget(self) -> None:
+        """Drop what was kept for the charts' former size."""
+        self._traces.clear()
+        self._remembered.clear()
+
+    def remember(self, name: str, key: Hashable, work_out: Callable[[], Result]) -> Result:
+        """Work something out again only when its key has changed."""
+        kept = self._remembered.get(name)
+        if kept is None or kept[0] != key:
+            kept = self._remembered[name] = (key, work_out())
+        result: Result = kept[1]
+        return result
+
+    def trace(
+        self, field: str, how: Reduction = MEAN, history: History[Any] | None = None, window: Window | None = None
+    ) -> Trace:
+        return self._traces.get(history or self.timeline.history, field, how, window or self.window, self.timeline.t)
+
+    def cursor_column(self) -> int | None:
+        cursor, window = self.view.cursor, self.window
+        return None if cursor is None else min(max(window.column(cursor), 0), window.cells - 1)
+
+    def missing(self, signal: str) -> str | None:
+        """Why a signal cannot be seen."""
+        return self.timeline.facts.missing.get(signal) if self.timeline.facts else None
+
+    def card(self, gpu: Gpu) -> Card:
+        if not self.is_newest:
+            figures = gpu.history.at(self.t)
+            return Card(gpu, figures or _NO_GPU_FIGURES, gpu.readings.at(self.t) if figures else None)
+        if not self.timeline.gpus.is_fresh(self.t):
+            return Card(gpu, _NO_GPU_FIGURES, None)
+        return Card(gpu, gpu.latest, gpu.readings.latest)
+
+    def episodes(self) -> list[Finding]:
+        """Each time that a finding was raised."""
+        return self.remember("episodes", self.diagnosis.revision, lambda: self.diagnosis.restate(math.inf))
+
+    def epoch_starts(self) -> list[tuple[float, int | None]]:
+        """When each epoch that began under watch did so, oldest first."""
+        return self.remember("epoch starts", len(self.epochs.phases), self._epoch_starts)
+
+    def _active_findings(self) -> list[Finding]:
+        return self.diagnosis.active_at(self.t)
+
+    def _epoch_starts(self) -> list[tuple[float, int | None]]:
+        watched = (phase for phase in self.epochs.phases if phase.kind == "train")
+        first_t = self.timeline.began_t + self.timeline.interval_s
+        return [(p.began_t, p.epoch) for p in watched if p.began_t is not None and p.began_t > first_t]

@@ -1,0 +1,104 @@
+"""The job's user and sys time, sys time per core, and spikes."""
+
+import math
+from bisect import bisect_left
+
+from dstop import text
+from dstop._ext.chart import Chart, greatest, stacked
+from dstop.timeline.history import MAX
+from dstop.ui.fit import flowed, labelled, spread, strong
+from dstop.ui.ink import CPU, MUTED, PLAIN, WARNING
+from dstop.ui.subjects.subject import Gauge, Plot, Subject, bars, gauges, round_top, share_of
+
+_WIDEST_BAR = 6
+
+
+class CpuSubject(Subject):
+    name = "CPU"
+    hue = CPU
+
+    def headlines(self) -> list[str]:
+        figures, ceiling = self.scene.figures, self._ceiling()
+        user, system = strong(text.cores(figures.user_cores)), strong(text.cores(figures.system_cores))
+        both = f"{user} user + {system} sys"
+        quota = " (quota)" if ceiling == figures.cpu_limit_cores else ""
+        of = f" of {ceiling:g}" if ceiling else ""
+        cores = " core" if ceiling == 1 else " cores"
+        return [f"job {both}{of}{cores}{quota}", f"{both}{of}", both, f"{user}+{system} sys", f"{system} sys"]
+
+    def asides(self) -> list[str]:
+        return [spikes] if (spikes := self._spikes()) else []
+
+    def plots(self, rows: int) -> list[Plot]:
+        # The greatest sys time of a cell, not its mean, keeps a spike visible at any zoom.
+        system = self.scene.trace("system_cores", MAX)
+        total = stacked(system, self.scene.trace("user_cores"))
+        ceiling = self._ceiling()
+        top = round_top(min(greatest(total), ceiling or math.inf), 1, ceiling)
+        chart = Chart(self.scene.window.cells, rows, 0, top)
+        chart.solid(system, WARNING.fill)
+        chart.area(total, CPU.line, CPU.fill)
+        return [Plot(chart, rows, f"{top:.3g}" if top < 1000 else f"{top:.0f}")]
+
+    def marks(self) -> list[tuple[int, str]]:
+        window, spikes = self.scene.window, self.scene.diagnosis.spikes
+        return self.scene.remember(
+            "spikes",
+            (window, len(spikes)),
+            lambda: [
+                (column, f"{WARNING.title}▾")
+                for column in {window.column(begin) for begin, _ in spikes[bisect_left(spikes, (window.begin,)) :]}
+            ],
+        )
+
+    def notes(self, width: int) -> list[str]:
+        label = "sys per core" if width >= 26 else "sys/core"
+        per_core = self._core_bars(min(width - len(label) - 1, 32), 1, widest=1)
+        return [*(f"{MUTED}{label} {line}{PLAIN}" for line in per_core), *self._facts()]
+
+    def details(self, width: int, rows: int) -> list[str]:
+        figures, ceiling = self.scene.figures, self._ceiling()
+        uses = [("user", figures.user_cores, CPU.line), ("sys", figures.system_cores, WARNING.fill)]
+        meters = [Gauge(label, share_of(cores, ceiling), text.cores(cores), ink) for label, cores, ink in uses]
+        lines = gauges(width, meters, 5) if rows >= 5 else []
+        lines += flowed(width, self._facts())[: max((rows - len(lines)) // 3, 1)]
+        busiest = max(self.scene.timeline.core_system_percent(self.scene.t), default=None)
+        lines.append(spread(width, f"{MUTED}sys per core", labelled("most", text.percent(busiest))))
+        return lines + self._core_bars(width, rows - len(lines), _WIDEST_BAR)
+
+    def _ceiling(self) -> float | None:
+        facts = self.scene.timeline.facts
+        cores = facts and (facts.job.allowed_cores or facts.host.cores)
+        limits = [limit for limit in (cores, self.scene.figures.cpu_limit_cores) if limit]
+        return min(limits, default=None)
+
+    def _spikes(self) -> str:
+        count = bisect_left(self.scene.diagnosis.spikes, (self.scene.t, math.inf))
+        return f"{WARNING.line}▾ {text.count(count, 'spike')}{PLAIN}" if count else ""
+
+    def _facts(self) -> list[str]:
+        figures = self.scene.figures
+        facts = []
+        if figures.throttled_percent:
+            facts.append(f"{WARNING.line}throttled {text.percent(figures.throttled_percent)}{PLAIN}")
+        if figures.processes and figures.processes > 1:
+            facts.append(PLAIN + text.count(round(figures.processes), "process", "processes"))
+        if figures.threads:
+            facts.append(PLAIN + text.count(round(figures.threads), "thread"))
+        if figures.host_busy_cores is not None:
+            own = (figures.user_cores or 0) + (figures.system_cores or 0)
+            facts.append(labelled("others", text.cores(max(figures.host_busy_cores - own, 0))))
+        if figures.read_bytes_per_s is not None:
+            facts.append(labelled("reads", f"{text.size(figures.read_bytes_per_s)}/s"))
+        elif reason := self.scene.missing("io"):
+            facts.append(f"{MUTED}I/O: {text.printable(reason)}")
+        return facts
+
+    def _core_bars(self, width: int, rows: int, widest: int) -> list[str]:
+        """A bar for each core. With more cores than columns, a bar is the busiest of some neighbours."""
+        percents = self.scene.timeline.core_system_percent(self.scene.t)
+        if not percents or width < 1 or rows < 1:
+            return []
+        group = math.ceil(len(percents) / width)
+        shares = [max(percents[first : first + group]) / 100 for first in range(0, len(percents), group)]
+        return [WARNING.fill + line for line in bars(shares, rows, min((width + 1) // len(shares), widest))]

@@ -1,0 +1,216 @@
+"""The job's share of each GPU against everyone else's."""
+
+from collections.abc import Iterable
+
+from dstop import text
+from dstop._ext.canvas import measure
+from dstop._ext.chart import Chart, averaged, greatest, stacked
+from dstop.records.gpu import GpuProcess
+from dstop.timeline.history import MAX
+from dstop.ui.fit import (
+    DOT,
+    clipped,
+    first_that_fits,
+    flowed,
+    joined,
+    labelled,
+    meter,
+    paragraph,
+    right_aligned,
+    strong,
+)
+from dstop.ui.ink import CRITICAL, GPU, MUTED, OTHER, PLAIN
+from dstop.ui.scene import Card
+from dstop.ui.subjects.subject import Gauge, Plot, Subject, gauges, inset, share_of, short_size
+from dstop.ui.window import Trace
+
+_MOST_NAMED = 4
+
+
+class GpuSubject(Subject):
+    name = "GPU"
+    hue = GPU
+
+    def absence(self) -> str | None:
+        inventory = self.scene.timeline.gpus.inventory
+        if self.scene.cards:
+            return None
+        if inventory is None:
+            return "asking the driver" if self.scene.view.growing else "nothing is known of the GPUs"
+        return inventory.reason or "the driver lists no GPU"
+
+    def headlines(self) -> list[str]:
+        cards = self.scene.cards
+        if trouble := self._trouble():
+            return [f"{CRITICAL.title}✖ {words}" for words in (trouble, "driver fault", "fault")]
+        share = _mean(card.figures.job_percent for card in cards)
+        if share is None:
+            whole = strong(text.percent(_mean(card.figures.percent for card in cards)))
+            return [f"whole card {whole}{DOT}the job's share is unknown", f"whole card {whole}", f"card {whole}"]
+        inferred = any(card.reading and card.reading.basis == "inferred" for card in cards)
+        job = f"job {strong('~' * inferred + text.percent(share))}"
+        where = f" on {len(cards)} cards" if len(cards) > 1 and cards[0].gpu.used_by_job else ""
+        others = f"{DOT}others {strong(text.percent(_mean(card.figures.others_percent for card in cards)))}"
+        basis = f" {MUTED}inferred{PLAIN}" if inferred else ""
+        return [job + basis + where + others, job + basis + others, job + others, job]
+
+    def asides(self) -> list[str]:
+        devices = [card.gpu.device for card in self.scene.cards]
+        names = list(dict.fromkeys(text.printable(device.name).removeprefix("NVIDIA ") for device in devices))
+        if len(devices) == 1:
+            return [f"{MUTED}GPU {devices[0].index}: {names[0]}", f"{MUTED}GPU {devices[0].index}"]
+        return [f"{MUTED}{len(devices)} × {names[0]}" if len(names) == 1 else MUTED + " + ".join(names)]
+
+    def plots(self, rows: int) -> list[Plot]:
+        cards = self.scene.cards
+        if len(cards) == 1 or rows < len(cards):
+            return [Plot(self._chart(cards, rows), rows, "100%")]
+        each, spare = divmod(rows, len(cards))
+        heights = [each + (place < spare) for place in range(len(cards))]
+        return [
+            Plot(self._chart([card], height), height, _card_label(card), "")
+            for card, height in zip(cards, heights, strict=True)
+        ]
+
+    def notes(self, width: int) -> list[str]:
+        cards = self.scene.cards
+        others = self._others(width)
+        if len(cards) > 1:
+            shares = [labelled(f"{card.gpu.device.index}:", _share(card)) for card in cards]
+            return [*others[:1], *flowed(width, shares, "  "), *others[1:], *self._folded(), *self._remarks(width)]
+        figures, total = cards[0].figures, _total_bytes(cards[0])
+        owner, used = _memory(cards[0])
+        memory = (labelled(owner, text.size_of(used, total)), labelled(owner, text.size(used)))
+        power = "" if figures.power_w is None else f"{figures.power_w:.0f} W"
+        facts = [first_that_fits(width, *memory), *_health(cards[0])[:1], power, *_health(cards[0])[1:]]
+        return [*others[:1], *self._remarks(width), *facts, *others[1:], *self._folded()]
+
+    def details(self, width: int, rows: int) -> list[str]:
+        cards = self.scene.cards
+        others = flowed(width, self._others(width))
+        if len(cards) == 1:
+            lines = self._one_card(width, cards[0])
+        elif len(cards) + bool(others) <= rows:
+            lines = [_card_line(width, card) for card in cards]
+        else:
+            return flowed(width, self.notes(width))
+        lines += others + self._remarks(width) + flowed(width, self._folded())
+        if rows - len(lines) >= 3 and (total := _total_bytes(cards[0])):
+            window = self.scene.view.window(width)
+            used = self.scene.trace("memory_used_bytes", MAX, cards[0].gpu.history, window)
+            heading = f"{MUTED}memory in use on GPU {cards[0].gpu.device.index}"
+            lines += inset(width, rows - len(lines), heading, used, GPU, total, text.size(total))
+        return lines
+
+    def _one_card(self, width: int, card: Card) -> list[str]:
+        figures, total = card.figures, _total_bytes(card)
+        owner, used = _memory(card)
+        rows = [Gauge(owner, share_of(used, total), text.size_of(used, total), GPU.line)]
+        if figures.power_w is not None:
+            limit_w = (card.gpu.device.power_limit_mw or 0) / 1000
+            power = f"{figures.power_w:.0f} of {limit_w:.0f} W" if limit_w else f"{figures.power_w:.0f} W"
+            rows.append(Gauge("power", share_of(figures.power_w, limit_w), power, GPU.line))
+        return gauges(width, rows, 19) + flowed(width, _health(card))
+
+    def _chart(self, cards: list[Card], rows: int) -> Chart:
+        chart = Chart(self.scene.window.cells, rows, 0, 100)
+        job = self._trace(cards, "job_percent")
+        if any(card.figures.job_percent is None for card in cards):
+            chart.backdrop(self._trace(cards, "percent"), OTHER.line, OTHER.fill)
+        elif greatest(others := self._trace(cards, "others_percent")) >= 1:
+            chart.backdrop(stacked(job, others), OTHER.line, OTHER.fill)
+        chart.area(job, GPU.line, GPU.fill)
+        return chart
+
+    def _trace(self, cards: list[Card], field: str) -> Trace:
+        return averaged([self.scene.trace(field, history=card.gpu.history) for card in cards])
+
+    def _trouble(self) -> str | None:
+        for card in self.scene.cards:
+            if card.reading and card.reading.fault:
+                return f"GPU {card.gpu.device.index}: {text.printable(card.reading.fault)}"
+        inventory = self.scene.timeline.gpus.inventory
+        if inventory and inventory.state not in ("ok", "waiting") and inventory.t <= self.scene.t:
+            return text.printable(inventory.reason or inventory.state)
+        return None
+
+    def _remarks(self, width: int) -> list[str]:
+        """Why a figure is missing or inferred."""
+        notes = (card.reading.note for card in self.scene.cards if card.reading and card.reading.note)
+        remark = self._trouble() or next(notes, None)
+        return paragraph(width, text.printable(remark)) if remark else []
+
+    def _others(self, width: int) -> list[str]:
+        """The other programs on the job's cards, busiest first."""
+        cards = self.scene.cards
+        found = [
+            (other, card) for card in cards if card.reading for other in card.reading.processes if not other.in_job
+        ]
+        found.sort(key=lambda pair: (pair[0].percent or 0, pair[0].memory_kib or 0), reverse=True)
+        named = [_other(width, other, card if len(cards) > 1 else None) for other, card in found[:_MOST_NAMED]]
+        return named + [f"{MUTED}and {len(found) - _MOST_NAMED} more"] * (len(found) > _MOST_NAMED)
+
+    def _folded(self) -> list[str]:
+        folded = self.scene.folded
+        if not folded:
+            return []
+        busy = sum((self.scene.card(gpu).figures.percent or 0) >= 10 for gpu in folded)
+        if len(folded) == 1:
+            return [f"{MUTED}GPU {folded[0].device.index} not used, {'busy' if busy else 'idle'}"]
+        return [f"{MUTED}{len(folded)} GPUs not used, {f'{busy} busy' if busy else 'idle'}"]
+
+
+def _mean(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return sum(known) / len(known) if known else None
+
+
+def _total_bytes(card: Card) -> int | None:
+    total_kib = card.gpu.device.memory_total_kib
+    return total_kib * 1024 if total_kib else None
+
+
+def _memory(card: Card) -> tuple[str, float | None]:
+    own = card.figures.job_memory_bytes
+    return ("card", card.figures.memory_used_bytes) if own is None else ("job", own)
+
+
+def _health(card: Card) -> list[str]:
+    figures = card.figures
+    readings = ((figures.temperature_c, "{:.0f}°C"), (figures.pstate, "P{:.0f}"), (figures.sm_clock_mhz, "{:.0f} MHz"))
+    return [PLAIN + form.format(value) for value, form in readings if value is not None]
+
+
+def _share(card: Card) -> str:
+    if card.reading and card.reading.fault:
+        return f"{CRITICAL.title}lost{PLAIN}"
+    if card.figures.job_percent is None:
+        return f"{MUTED}{text.percent(card.figures.percent)}{PLAIN}"
+    return "~" * bool(card.reading and card.reading.basis == "inferred") + text.percent(card.figures.job_percent)
+
+
+def _card_label(card: Card) -> str:
+    return f"GPU{card.gpu.device.index}"
+
+
+def _card_line(width: int, card: Card) -> str:
+    figures = card.figures
+    parts = [right_aligned(5, _share(card)), f"{short_size(_memory(card)[1]):>5}"]
+    if figures.temperature_c is not None:
+        parts.append(f"{figures.temperature_c:3.0f}°C")
+    if figures.power_w is not None:
+        parts.append(f"{figures.power_w:3.0f} W")
+    label = f"{MUTED}{card.gpu.device.index:<2}"
+    words = joined(width - 8, parts, " ")
+    return label + meter(width - 2 - measure(words), (figures.job_percent or 0) / 100, GPU.line) + words
+
+
+def _other(width: int, process: GpuProcess, card: Card | None) -> str:
+    figures = "" if process.percent is None else f" {process.percent}%"
+    if process.memory_kib is not None and width >= 24:
+        figures += f" {short_size(process.memory_kib * 1024)}"
+    if card and width >= 24:
+        figures += f" on {card.gpu.device.index}"
+    name = text.printable(process.name or (f"pid {process.pid}" if process.pid else "unknown"))
+    label = "other " if width >= 24 else ""
+    return f"{MUTED}{label}{OTHER.title}{clipped(width - len(label) - len(figures), name)}{PLAIN}{figures}"

@@ -1,0 +1,100 @@
+"""The job's memory against its limit, swap, swap traffic and pressure."""
+
+from dstop import text
+from dstop._ext.chart import Chart, greatest
+from dstop.timeline.history import MAX
+from dstop.ui.fit import DOT, first_that_fits, flowed, labelled, paragraph, strong
+from dstop.ui.ink import CRITICAL, MEMORY, MUTED, PLAIN, WARNING
+from dstop.ui.subjects.subject import Gauge, Plot, Subject, gauges, inset, round_top, share_of, short_size
+
+_MIB = 1024**2
+_NOTABLE_PRESSURE_PERCENT = 10
+_NOTABLE_TRAFFIC_BYTES_PER_S = _MIB
+
+
+class MemorySubject(Subject):
+    name = "Memory"
+    hue = MEMORY
+
+    def headlines(self) -> list[str]:
+        figures = self.scene.figures
+        job = strong(text.size_of(figures.resident_bytes, figures.limit_bytes))
+        limit = f" {MUTED}cgroup limit{PLAIN}" if self._is_limited() else ""
+        swap = f"{DOT}swap {strong(text.size(figures.swap_used_bytes))}" if figures.swap_used_bytes else ""
+        used = short_size(figures.resident_bytes)
+        short = f"{used}/{short_size(figures.limit_bytes)}"
+        return [f"job {job}{limit}{swap}", f"job {job}{swap}", f"job {job}", job, strong(short), strong(used)]
+
+    def asides(self) -> list[str]:
+        seconds = self.scene.diagnosis.seconds_to_oom
+        if seconds is None or not self.scene.is_newest or self.scene.ended:
+            return []
+        return [f"{CRITICAL.title}{words} in ~{text.duration(seconds)}" for words in ("out of memory", "OOM")]
+
+    def plots(self, rows: int) -> list[Plot]:
+        resident, swapped = self.scene.trace("resident_bytes", MAX), self.scene.trace("job_swap_bytes", MAX)
+        limit = self.scene.figures.limit_bytes or self.scene.timeline.latest.limit_bytes
+        top = round_top(greatest(resident), 16 * _MIB, limit)
+        chart = Chart(self.scene.window.cells, rows, 0, top)
+        chart.solid(swapped, WARNING.fill)
+        chart.area(resident, MEMORY.line, MEMORY.fill)
+        return [Plot(chart, rows, short_size(top).replace(".0", ""))]
+
+    def notes(self, width: int) -> list[str]:
+        figures = self.scene.figures
+        swap = labelled("swap", text.size(figures.swap_used_bytes)) if figures.swap_total_bytes else self._no_swap()
+        pressure = self._pressure(width) or f"{MUTED}no pressure figures"
+        troubled = (figures.memory_pressure_percent or 0) >= _NOTABLE_PRESSURE_PERCENT
+        return [*((pressure, swap) if troubled else (swap, pressure)), self._traffic(width), self._available()]
+
+    def details(self, width: int, rows: int) -> list[str]:
+        figures = self.scene.figures
+        amounts = [("job", figures.resident_bytes, figures.limit_bytes, MEMORY.line)]
+        if figures.swap_total_bytes:
+            amounts.append(("swap", figures.swap_used_bytes, figures.swap_total_bytes, WARNING.fill))
+        meters = [Gauge(label, share_of(used, of), text.size_of(used, of), ink) for label, used, of, ink in amounts]
+        lines = gauges(width, meters, 19)
+        lines += flowed(width, [self._traffic(width) or self._no_swap()])
+        pressure = self._pressure(width)
+        shared = self.scene.missing("shared-memory")
+        extras = [self._available(), *(paragraph(width, text.printable(shared)) if shared else [])]
+        lines += extras[: rows - len(lines) - 1]
+        room = rows - len(lines)
+        if not pressure:
+            reason = self.scene.missing("pressure")
+            return lines + (paragraph(width, f"pressure: {text.printable(reason)}", most_lines=room) if reason else [])
+        if room < 2:
+            return [*lines, pressure]
+        stalled = self.scene.trace("memory_pressure_percent", MAX, window=self.scene.view.window(width))
+        return lines + inset(width, room, pressure, stalled, WARNING, 100, "100%")
+
+    def _is_limited(self) -> bool:
+        sample, limit = self.scene.timeline.sample, self.scene.figures.limit_bytes
+        return bool(sample and limit and limit < sample.host.memory_total_kib * 1024 * 0.999)
+
+    def _no_swap(self) -> str:
+        return f"{MUTED}no swap" if self.scene.figures.swap_total_bytes == 0 else ""
+
+    def _available(self) -> str:
+        return labelled("available", text.size(self.scene.figures.available_bytes))
+
+    def _pressure(self, width: int) -> str:
+        percent = self.scene.figures.memory_pressure_percent
+        if percent is None:
+            return ""
+        figure = text.percent(percent)
+        if percent >= _NOTABLE_PRESSURE_PERCENT:
+            figure = f"{WARNING.title}{figure} ▲{PLAIN}"
+        return first_that_fits(width - 7, labelled("stalled on memory", figure)) or labelled("stalled", figure)
+
+    def _traffic(self, width: int) -> str:
+        figures = self.scene.figures
+        into, out = figures.swap_in_bytes_per_s, figures.swap_out_bytes_per_s
+        if not figures.swap_total_bytes or into is None or out is None:
+            return ""
+        ink = WARNING.title if into + out >= _NOTABLE_TRAFFIC_BYTES_PER_S else PLAIN
+        return first_that_fits(
+            width,
+            f"{MUTED}swap in {ink}{text.size(into)}/s {MUTED}out {ink}{text.size(out)}/s",
+            f"{MUTED}swap in {ink}{short_size(into)} {MUTED}out {ink}{short_size(out)}/s",
+        )

@@ -1,0 +1,124 @@
+"""What a subject is, and the pieces that the four share."""
+
+import math
+from typing import NamedTuple
+
+from dstop import text
+from dstop._ext.canvas import measure
+from dstop._ext.chart import Chart, greatest
+from dstop.ui.fit import flowed, meter, spread
+from dstop.ui.ink import MUTED, PLAIN, Hue
+from dstop.ui.scene import Scene
+from dstop.ui.window import Trace
+
+_BARS = " ▁▂▃▄▅▆▇█"
+_SHORTEST_METER = 4
+
+
+class Plot(NamedTuple):
+    chart: Chart
+    rows: int
+    top: str  # the label at the top of the scale
+    bottom: str = "0"
+
+
+class Gauge(NamedTuple):
+    label: str
+    share: float | None
+    figure: str
+    ink: str
+
+
+class Subject:
+    """Words come as choices from long to short, or as parts from most to least important, so none is ever cut."""
+
+    name: str
+    hue: Hue
+    fewest_detail_rows = 4  # with fewer, `notes` stand in for `details`
+
+    def __init__(self, scene: Scene) -> None:
+        self.scene = scene
+
+    def absence(self) -> str | None:
+        """Why there is nothing to chart."""
+        return None
+
+    def headlines(self) -> list[str]:
+        """Choices for the title."""
+        raise NotImplementedError
+
+    def asides(self) -> list[str]:
+        """Choices for the far end of the title."""
+        return []
+
+    def plots(self, rows: int) -> list[Plot]:
+        """Charts that fill these rows between them."""
+        raise NotImplementedError
+
+    def marks(self) -> list[tuple[int, str]]:
+        """What to write over the chart's top row, by column."""
+        return []
+
+    def notes(self, width: int) -> list[str]:
+        """Parts, for when there is little room."""
+        raise NotImplementedError
+
+    def details(self, width: int, rows: int) -> list[str]:
+        """Lines, for when there is plenty."""
+        raise NotImplementedError
+
+    def lines(self, width: int, rows: int) -> list[str]:
+        lines = self.details(width, rows) if rows >= self.fewest_detail_rows else flowed(width, self.notes(width))
+        return lines[:rows]
+
+
+def round_top(peak: float, least: float, ceiling: float | None) -> float:
+    """The top of a scale: the ceiling, unless the figures would be lost at the bottom of it."""
+    top = 2.0 ** math.ceil(math.log2(max(peak * 1.25, least)))
+    return ceiling if ceiling and top * 1.5 > ceiling >= peak * 0.9 else top
+
+
+def decimal_top(peak: float) -> float:
+    if peak <= 0:
+        return 1.0
+    power = 10.0 ** math.floor(math.log10(peak))
+    return power * next(step for step in (1, 1.5, 2, 3, 4, 5, 6, 8, 10, 15) if step * power >= peak * 1.05)
+
+
+def short_size(count: float | None) -> str:
+    """25.0G, 351M."""
+    number, _, unit = text.size(count).partition(" ")
+    return number + unit[:1]
+
+
+def share_of(part: float | None, whole: float | None) -> float | None:
+    return part / whole if part is not None and whole else None
+
+
+def gauges(width: int, rows: list[Gauge], figure_width: int) -> list[str]:
+    """Labels, meters and figures in columns. The figures' width is fixed so that the meters do not jitter."""
+    label_width = max((len(row.label) for row in rows), default=0)
+    meter_width = width - label_width - figure_width - 2
+    lines = []
+    for row in rows:
+        left = f"{MUTED}{row.label:{label_width}} "
+        if row.share is not None and meter_width >= _SHORTEST_METER and measure(row.figure) <= figure_width:
+            left += meter(meter_width, row.share, row.ink)
+        lines.append(spread(width, left.rstrip(), row.figure))
+    return lines
+
+
+def bars(shares: list[float], rows: int, each: int = 1) -> list[str]:
+    """Upright bars with a foot, so that a zero shows. Wide ones are set apart."""
+    eighths = [max(1, round(share * 8 * rows)) for share in shares]
+    thick, gap = max(each - 1, 1), " " if each > 1 else ""
+    return [
+        gap.join([_BARS[min(max(level - 8 * row, 0), 8)] * thick for level in eighths]) for row in reversed(range(rows))
+    ]
+
+
+def inset(width: int, rows: int, heading: str, values: Trace, hue: Hue, top: float, scale: str) -> list[str]:
+    """A small chart under a heading, over the same stretch of time as the large ones."""
+    chart = Chart(width, rows - 1, 0, top or greatest(values))
+    chart.area(values, hue.line, hue.fill)
+    return [spread(width, heading, f"{MUTED}0–{scale}{PLAIN}"), *chart.text().split("\n")]
