@@ -44,6 +44,7 @@ cdef inline int width_of(Py_UCS4 glyph) except -1:
 def measure(str text not None):
     """How many cells the text takes."""
     cdef int width, total = 0
+    cdef Py_UCS4 glyph
     for glyph in text:
         if not is_ink(glyph):
             width = width_of(glyph)
@@ -59,6 +60,7 @@ cdef Py_ssize_t put_number(Py_UCS4 *out, Py_ssize_t length, Py_ssize_t number) n
 
 
 cdef Py_ssize_t put_text(Py_UCS4 *out, Py_ssize_t length, str text) noexcept:
+    cdef Py_UCS4 glyph
     for glyph in text:
         out[length] = glyph
         length += 1
@@ -94,6 +96,7 @@ cdef class Canvas:
         """Return where the text ended. A newline starts again below x, and what lies outside the canvas is dropped."""
         cdef Py_ssize_t left = x
         cdef uint32_t ink = 0
+        cdef Py_UCS4 glyph
         cdef int width
         for glyph in text:
             if is_ink(glyph):

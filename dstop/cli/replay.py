@@ -1,9 +1,9 @@
 """`dstop replay FILE`: the live screen over a recording."""
 
 import argparse
+import sys
 from contextlib import closing
 
-from dstop.cli.watch import has_screen
 from dstop.feed.replay import ReplayFeed
 
 
@@ -13,7 +13,7 @@ def run(options: argparse.Namespace) -> int:
 
 def replay(path: str, options: argparse.Namespace) -> int:
     """Without a screen, this prints the recording's report."""
-    if not has_screen(options):
+    if options.once or options.json or options.headless or not sys.stdout.isatty():
         from dstop.cli import report
 
         as_report = {"files": [path], "format": "json" if options.json else "text", "output": None, "kernel_log": None}

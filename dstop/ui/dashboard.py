@@ -157,7 +157,7 @@ class Dashboard(Screen[None], inherit_bindings=False):
         """A warning rings as it begins, and once more if it turns critical. Loading and seeking a file are silent."""
         scene, view, now = self.scene, self.view, self.scene.timeline.t
         findings = scene.findings if scene.is_newest or view.playing else scene.diagnosis.active_at(now)
-        warnings = {(finding.id, finding.severity) for finding in findings if finding.severity != "info"}
+        warnings: set[tuple[str, str]] = {(f.id, f.severity) for f in findings if f.severity != "info"}
         begun = [(name, level) for name, level in warnings - self._warnings if (name, "critical") not in self._warnings]
         keeping_pace = 0 < now - self._listened_t < _LONGEST_LIVE_STEP_S
         self._warnings, self._listened_t = warnings, now
