@@ -1,0 +1,21 @@
+from collections.abc import Iterable
+
+class Entry:
+    pid: int
+    parent: int
+    group: int
+    session: int
+    start_ticks: int  # since boot; with the pid, it names a process for good
+    cpu_ticks: int
+    resident_kib: int
+    comm: str
+    forked: bool  # it still runs its parent's program
+    ended: bool
+    in_kernel: bool
+
+class Census:
+    def __init__(self, proc: str = "/proc") -> None: ...
+    def last_pid(self) -> int | None: ...
+    def read(self, pids: Iterable[int]) -> list[Entry]:
+        """Leaves out threads, and pids that are not in use."""
+    def close(self) -> None: ...

@@ -1,0 +1,12 @@
+from collections.abc import Sequence
+
+from dstop.records.sample import CgroupCounters
+
+class Cgroup:
+    def open(
+        self, memory: Sequence[str], memory_version: int, cpu: Sequence[str], cpu_version: int, pressure: str | None
+    ) -> None:
+        """Read these folders from now on, innermost first."""
+    def sample(self) -> CgroupCounters:
+        """Counters start at zero."""
+    def close(self) -> None: ...

@@ -1,0 +1,9 @@
+from dstop.records.sample import HostCounters
+
+class Host:
+    def __init__(self, proc: str = "/proc") -> None: ...
+    @property
+    def forks(self) -> int:
+        """Processes and threads started since boot, as of the last sample."""
+    def sample(self) -> HostCounters: ...
+    def close(self) -> None: ...

@@ -1,0 +1,126 @@
+"""Which processes belong to the job, as they come and go."""
+
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+
+from dstop._ext.census import Census, Entry
+from dstop._ext.job import Job
+from dstop.collect import procfs
+
+MOST_PROBES = 1024  # for more new pids than this, listing /proc is cheaper than trying each
+FORKS_TO_WRAP = 30_000  # after this many, pids may have come full circle
+LATE_PIDS = 8  # a pid is handed out a moment before it shows in /proc, so the last few get a second look
+BLIND_SEARCH_S = 5.0
+
+
+class Family:
+    """Adds the descendants of its roots to a Job. A member that is orphaned stays one."""
+
+    def __init__(self, job: Job, census: Census, is_root: Callable[[Entry], bool] | None = None) -> None:
+        self.roots: set[int] = set()
+        self._job = job
+        self._census = census
+        self._is_root = is_root
+        self._members: dict[int, Entry] = {}
+        self._last_pid = census.last_pid() if _last_pid_is_true() else None
+        self._late: list[int] = []
+        self._forks: int | None = None
+        self._searched_t = 0.0
+
+    def begin(self, root: Entry) -> list[int]:
+        self.roots.add(root.pid)
+        self._members[root.pid] = root
+        return [root.pid, *self._search()] if self._job.add(root.pid, root.start_ticks) else []
+
+    def adopt(self, t: float, forks: int) -> list[int]:
+        """The pids of new members. `forks` is the machine's count."""
+        wrapped = self._forks is not None and forks - self._forks > FORKS_TO_WRAP
+        self._forks = forks
+        if self._last_pid is None:
+            if t - self._searched_t < BLIND_SEARCH_S:
+                return []
+            self._searched_t = t
+            return self._search()
+        pids = self._new_pids(self._last_pid)
+        if wrapped:
+            return self._search()
+        return self._admit(self._census.read(pids)) if pids else []
+
+    def forget(self, pid: int) -> None:
+        self._members.pop(pid, None)
+        self.roots.discard(pid)
+
+    def expel(self, pids: Iterable[int]) -> None:
+        for pid in pids:
+            self._job.remove(pid)
+            self.forget(pid)
+
+    def _new_pids(self, before: int) -> list[int]:
+        now = self._last_pid = self._census.last_pid() or before
+        late = self._late
+        self._late = [] if now == before else list(range(max(now - LATE_PIDS, before if now > before else 0), now + 1))
+        if 0 <= now - before <= MOST_PROBES:
+            return [*late, *range(before + 1, now + 1)]
+        listed = procfs.list_numbers("/proc")
+        return late + [pid for pid in listed if (before < pid <= now if before < now else not now < pid <= before)]
+
+    def _search(self) -> list[int]:
+        """From scratch: down the kernel's lists of children where it has them, else through all processes."""
+        if self._is_root or not os.path.exists("/proc/thread-self/children"):
+            return self._admit(self._census.read(procfs.list_numbers("/proc")))
+        pids = list(self._members)
+        seen = set(pids)
+        for pid in pids:  # grows as it goes
+            children = [child for child in _children(pid) if child not in seen]
+            pids += children
+            seen.update(children)
+        return self._admit(self._census.read(pids))
+
+    def _admit(self, entries: list[Entry]) -> list[int]:
+        strangers = {entry.pid: entry for entry in entries if entry.pid not in self._members}
+        strangers.pop(os.getpid(), None)
+        children = defaultdict(list)
+        admitted = []
+        for entry in strangers.values():
+            if self._is_member(entry.parent) or self._is_orphan(entry):
+                admitted.append(entry)
+            elif self._is_root and not entry.ended and self._is_root(entry):
+                self.roots.add(entry.pid)
+                admitted.append(entry)
+            else:
+                children[entry.parent].append(entry)
+        added = []
+        for entry in admitted:  # grows as it goes, so that parents come first
+            admitted += children.pop(entry.pid, ())
+            if self._job.add(entry.pid, entry.start_ticks) and entry.pid not in self._members:
+                self._members[entry.pid] = entry
+                added.append(entry.pid)
+            else:
+                self.roots.discard(entry.pid)
+        return added
+
+    def _is_member(self, pid: int) -> bool:
+        """Looks again, since the pid may have passed to another process."""
+        member = self._members.get(pid)
+        return member is not None and any(now.start_ticks == member.start_ticks for now in self._census.read([pid]))
+
+    def _is_orphan(self, entry: Entry) -> bool:
+        """Its parent ended before either was seen, but it is still in a process group that a member leads."""
+        if entry.group not in self._members or not self._is_member(entry.group):
+            return False
+        return all(parent.session != entry.session for parent in self._census.read([entry.parent]))
+
+
+def _children(pid: int) -> list[int]:
+    threads = procfs.list_numbers(f"/proc/{pid}/task")
+    return [int(child) for id_ in threads for child in procfs.read_text(f"/proc/{pid}/task/{id_}/children").split()]
+
+
+def _last_pid_is_true() -> bool:
+    """LXC lays its own loadavg over the kernel's, and /proc may belong to another pid namespace than ours."""
+    try:
+        same_file_system = os.stat("/proc/loadavg").st_dev == os.stat("/proc/self").st_dev
+    except OSError:
+        return False
+    return same_file_system and procfs.link("/proc/self") == str(os.getpid())

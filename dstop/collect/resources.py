@@ -1,0 +1,110 @@
+"""Things that the job can run out of: /dev/shm, disks and descriptors."""
+
+import os
+import time
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from dstop.collect import procfs
+from dstop.collect.errand import Errand
+from dstop.records.sample import Resources, Space
+
+CALM_PERIOD_S, TIGHT_PERIOD_S = 10.0, 2.0
+TIGHT_USE = 0.4  # of /dev/shm or the descriptors, which can fill in seconds
+CPU_SHARE = 0.001
+
+
+class _Reading(NamedTuple):
+    spaces: tuple[Space, ...]
+    descriptors: int | None
+    descriptor_limit: int | None
+    cpu_s: float
+
+
+class ResourceWatcher:
+    def __init__(self) -> None:
+        self._folders = {"shm": "/dev/shm", "working folder": "."}
+        self._errand: Errand[_Reading] = Errand("resources")
+        self._due_t = 0.0
+        self._last: _Reading | None = None
+
+    def watch(self, role: str, path: str) -> None:
+        if self._folders.get(role) != path:
+            self._folders[role] = path
+            self._due_t = 0.0
+
+    def poll(self, t: float, trainer: int, pids: Sequence[int]) -> Resources | None:
+        reading = self._errand.take()
+        if reading:
+            self._due_t = min(self._due_t, t + self._period_s(reading))
+            self._last = reading
+        if t >= self._due_t and not self._errand.busy:
+            self._due_t = float("inf")
+            self._errand.start(partial(_read, trainer, pids, dict(self._folders)))
+            if not self._errand.busy:
+                self._due_t = t + CALM_PERIOD_S
+        return Resources(t, reading.spaces, reading.descriptors, reading.descriptor_limit) if reading else None
+
+    def close(self) -> None:
+        self._errand.close()
+
+    def _period_s(self, reading: _Reading) -> float:
+        """Short at first, to give the rules a slope, and whenever something is filling."""
+        hurry = self._last is None or _use(reading) >= min(TIGHT_USE, _use(self._last) + 0.01)
+        return max(TIGHT_PERIOD_S if hurry else CALM_PERIOD_S, reading.cpu_s / CPU_SHARE)
+
+
+def _use(reading: _Reading) -> float:
+    shares = [1 - space.free_kib / space.total_kib for space in reading.spaces if space.role == "shm"]
+    if reading.descriptors is not None and reading.descriptor_limit:
+        shares.append(reading.descriptors / reading.descriptor_limit)
+    return max(shares, default=0.0)
+
+
+def _read(trainer: int, pids: Sequence[int], folders: Mapping[str, str]) -> _Reading:
+    began_s = time.thread_time()
+    root = _root_of(trainer)
+    working_folder = procfs.link(f"/proc/{trainer}/cwd")
+    is_superuser = procfs.owner(trainer) == 0
+    spaces = []
+    for role, path in folders.items():
+        if root is not None and (working_folder or os.path.isabs(path)):
+            absolute = os.path.normpath(os.path.join(working_folder or "/", path))
+            if space := _space(role, root, absolute, is_superuser):
+                spaces.append(space)
+    used = [pair for pid in pids if (pair := _descriptors(pid))]
+    count, limit = max(used, key=lambda pair: pair[0] / pair[1], default=(None, None))
+    return _Reading(tuple(spaces), count, limit, time.thread_time() - began_s)
+
+
+def _root_of(pid: int) -> str | None:
+    """What to put before a path to see it as the process does. Another user's root is ours if the mounts are."""
+    if procfs.link(f"/proc/{pid}/root") is not None:
+        return f"/proc/{pid}/root"
+    return "" if procfs.read_bytes(f"/proc/{pid}/mountinfo") == procfs.read_bytes("/proc/self/mountinfo") else None
+
+
+def _space(role: str, root: str, path: str, is_superuser: bool) -> Space | None:
+    # A checkpoint folder may not be there yet; it will be on its parent's disk.
+    existing = path
+    while role != "shm" and not os.path.exists(root + existing) and existing != os.path.dirname(existing):
+        existing = os.path.dirname(existing)
+    try:
+        disk = os.statvfs(root + existing)
+    except (OSError, ValueError):
+        return None
+    total_kib = disk.f_blocks * disk.f_frsize // 1024
+    free_kib = (disk.f_bfree if is_superuser else disk.f_bavail) * disk.f_frsize // 1024
+    return Space(role, path, total_kib, free_kib) if total_kib else None
+
+
+def _descriptors(pid: int) -> tuple[int, int] | None:
+    """How many it has open, and how many it may have."""
+    folder = f"/proc/{pid}/fd"
+    try:
+        count = os.stat(folder).st_size or len(os.listdir(folder))  # the size is the count from kernel 6.2
+    except OSError:
+        return None
+    limit = procfs.soft_limits(pid).get("open files")
+    return (count, limit) if limit else None

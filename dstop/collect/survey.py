@@ -1,0 +1,105 @@
+"""The slow look at the job: commands, environments and facts. These reads can wait for the trainer's mmap lock."""
+
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from dstop._ext.job import Process
+from dstop.collect import procfs
+from dstop.collect.cgroups import Cgroups, locate
+from dstop.collect.errand import Errand
+from dstop.collect.facts import host_facts, job_facts
+from dstop.collect.roles import Program, Roles, read_program
+from dstop.collect.signals import Signal
+from dstop.records.facts import Facts
+
+# A young job changes: it executes other programs, renames itself and moves between cgroups.
+FIRST_PERIOD_S, LONGEST_PERIOD_S = 1.0, 60.0
+SHORTEST_GAP_S = 1.0
+
+_Key = tuple[int, int, str, bool]
+
+
+class Survey(NamedTuple):
+    programs: dict[int, Program]
+    monitors: list[int]
+    lead: int | None
+    trainer: int
+    cgroups: Cgroups
+    facts: Facts | None  # None: there is nothing better to say than was said
+
+
+class Surveyor:
+    def __init__(self, pid: int, age_s: float, check: Callable[[int, Cgroups], list[Signal]]) -> None:
+        self._pid = pid
+        self._age_s = age_s
+        self._check = check
+        self._errand: Errand[Survey] = Errand("survey")
+        self._surveyed: set[_Key] = set()
+        self._surveyed_t = -SHORTEST_GAP_S
+        self._period_s = FIRST_PERIOD_S if age_s < LONGEST_PERIOD_S else LONGEST_PERIOD_S
+        self._stale = True
+        # Only the errand's thread touches these.
+        self._programs: dict[_Key, Program] = {}
+        self._lead: int | None = None
+        self._described: _Key | None = None
+
+    def note_change(self, processes: Sequence[Process]) -> None:
+        """Loader workers that come and go change nothing here."""
+        self._stale |= _with_own_program(processes).keys() != self._surveyed
+
+    def start_if_due(self, t: float, processes: Sequence[Process], roots: Collection[int]) -> None:
+        waited_s = t - self._surveyed_t
+        if self._errand.busy or waited_s < (SHORTEST_GAP_S * 0.9 if self._stale else self._period_s):
+            return
+        thorough = waited_s >= self._period_s
+        if thorough:
+            self._period_s = min(2 * self._period_s, LONGEST_PERIOD_S)
+        self._surveyed, self._surveyed_t, self._stale = set(_with_own_program(processes)), t, False
+        self._errand.start(partial(self._survey, processes, set(roots), thorough))
+
+    def take(self, timeout_s: float = 0.0) -> Survey | None:
+        return self._errand.take(timeout_s)
+
+    def close(self) -> None:
+        self._errand.close()
+
+    def _survey(self, processes: Sequence[Process], roots: Collection[int], thorough: bool) -> Survey:
+        known = self._read_programs(processes)
+        roles = Roles(processes, known)
+        monitors = roles.monitors(self._pid)
+        if monitors:
+            processes = [process for process in processes if process.pid not in monitors]
+            roles = Roles(processes, known)
+        lead = roles.lead(roots, self._lead)
+        if lead is None and self._lead is not None:  # the trainer has gone, or the wrapper above it
+            return Survey(known, monitors, self._lead, self._lead, Cgroups(), None)
+        self._lead = lead
+        pid = roles.trainer(lead) if lead else processes[0].pid
+        trainer = next(process for process in processes if process.pid == pid)
+        if not thorough and _key(trainer) == self._described:
+            return Survey(known, monitors, lead, pid, Cgroups(), None)
+
+        cgroups = locate(pid)
+        command = procfs.command(pid) or roles.command(pid)
+        job = job_facts(self._pid, trainer, command, self._age_s, cgroups.memory.path)
+        missing = {signal.key: signal.detail for signal in self._check(pid, cgroups) if not signal.seen}
+        # What was read of a process on its way out is full of holes.
+        if self._described and not procfs.command(pid):
+            return Survey(known, monitors, lead, pid, Cgroups(), None)
+        self._described = _key(trainer)
+        return Survey(known, monitors, lead, pid, cgroups, Facts(0.0, job, host_facts(), missing))
+
+    def _read_programs(self, processes: Sequence[Process]) -> dict[int, Program]:
+        read = {key: self._programs.get(key) or read_program(key[0]) for key in _with_own_program(processes)}
+        self._programs = {key: program for key, program in read.items() if program.command}
+        return {key[0]: program for key, program in self._programs.items()}
+
+
+def _key(process: Process) -> _Key:
+    return process.pid, process.start_ticks, process.comm, process.forked
+
+
+def _with_own_program(processes: Sequence[Process]) -> dict[_Key, Process]:
+    pids = {process.pid for process in processes}
+    return {_key(process): process for process in processes if not (process.forked and process.parent in pids)}
