@@ -31,7 +31,9 @@ def locate(pid: int, proc: str = "/proc") -> Cgroups:
         if line.count(":") >= 2:
             _, controllers, path = line.split(":", 2)
             paths.update(dict.fromkeys(controllers.split(","), path))
-    mounts = [line.split(" ") for line in procfs.read_text(f"{proc}/self/mountinfo").splitlines() if " - cgroup" in line]
+    mounts = [
+        line.split(" ") for line in procfs.read_text(f"{proc}/self/mountinfo").splitlines() if " - cgroup" in line
+    ]
 
     def hierarchy(controller: str) -> Hierarchy:
         if controller not in paths:

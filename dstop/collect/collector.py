@@ -227,7 +227,9 @@ class Collector:
             self._sharing.measure_if_due(t, self._processes)
             records.append(Roles(self._processes, self._programs).table(t))
         self._surveyor.start_if_due(t, self._processes, self._family.roots)
-        if resources := self._resources.poll(t, self._trainer if self._trainer in self._pids else self._pids[0], self._pids):
+        if resources := self._resources.poll(
+            t, self._trainer if self._trainer in self._pids else self._pids[0], self._pids
+        ):
             records.append(resources)
         return records
 

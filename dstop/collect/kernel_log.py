@@ -6,7 +6,9 @@ import re
 from dstop.records.facts import KernelLine
 
 MOST_LINES = 2000  # at one tick; an OOM report lists every process
-_OF_NOTE = re.compile(rb"invoked oom-killer|oom-kill:|[Oo]ut of memory|Killed process|killed as a result|NVRM: (Xid|GPU)")
+_OF_NOTE = re.compile(
+    rb"invoked oom-killer|oom-kill:|[Oo]ut of memory|Killed process|killed as a result|NVRM: (Xid|GPU)"
+)
 
 
 class KernelLog:

@@ -67,7 +67,7 @@ class Roles:
             children = [
                 pid
                 for pid in self._started_by(lead)
-                if self._may_train(pid) or programs.is_wrapper(self.command(pid)) and self._children[pid]
+                if self._may_train(pid) or (programs.is_wrapper(self.command(pid)) and self._children[pid])
             ]
             first = min(children, key=lambda pid: self._programs[pid].rank or 0, default=None)
         else:

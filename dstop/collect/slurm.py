@@ -6,6 +6,7 @@ Each step of a job has a slurmstepd, titled "slurmstepd: [JOB.STEP]", whose chil
 import os
 import re
 import time
+from collections import Counter
 from typing import NamedTuple
 
 from dstop._ext.census import Census, Entry
@@ -53,21 +54,24 @@ def step_of(census: Census, entry: Entry, job_id: str) -> str | None:
 
 def _first_task(census: Census, job_id: str) -> int | None:
     entries = census.read(procfs.list_numbers("/proc"))
-    parents = {entry.pid: entry.parent for entry in entries}
-    own_line = [os.getpid()]
-    while parents.get(own_line[-1]):
-        own_line.append(parents[own_line[-1]])
+    only_for_dstop = _only_above_us({entry.pid: entry.parent for entry in entries})
     tasks = []
     for entry in entries:
         step = None if entry.ended or entry.forked else step_of(census, entry, job_id)
         if step is None or programs.is_monitor(procfs.command(entry.pid)):
             continue
-        # A task above this dstop counts only if it has started something else too.
-        beside = any(parent in own_line[: own_line.index(entry.pid) + 1][1:] and pid not in own_line
-                     for pid, parent in parents.items()) if entry.pid in own_line else True
-        if step == "batch" or beside:
+        if step == "batch" or entry.pid not in only_for_dstop:
             tasks.append((step != "batch", entry.start_ticks, entry.pid))
     return min(tasks)[2] if tasks else None
+
+
+def _only_above_us(parents: dict[int, int]) -> list[int]:
+    """This process, and the shells above it that have started nothing else."""
+    children = Counter(parents.values())
+    line = [os.getpid()]
+    while (parent := parents.get(line[-1])) and children[parent] == 1:
+        line.append(parent)
+    return line
 
 
 def _output(job_id: str, pid: int) -> str | None:
@@ -82,7 +86,9 @@ def _why_not_here(job_id: str) -> str:
     job = _ask_slurm(job_id)
     message = f"Slurm job {job_id} has no processes on this node"
     if job.get("JobState") == "RUNNING" and "NodeList" in job:
-        return f"{message}; it runs on {job['NodeList']}: try srun --overlap --jobid {job_id} --pty dstop --job {job_id}"
+        return (
+            f"{message}; it runs on {job['NodeList']}: try srun --overlap --jobid {job_id} --pty dstop --job {job_id}"
+        )
     return f"{message}; it is {job['JobState'].lower()}" if "JobState" in job else message
 
 
