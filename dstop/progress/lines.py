@@ -20,7 +20,8 @@ _PREFIX = re.compile(
               | \[\d{{1,5}},\d{{1,5}}\]<std(?:out|err)>:            # mpirun
               | \[(?:[a-zA-Z_]{{0,20}}(?:rank|default|pod/|worker)[^\]]{{0,160}}|[^\]]{{0,80}}pid\ [^\]]{{0,20}})\]:?
               | \(\w{{1,60}}\ pid=[^)]{{1,60}}\)                    # Ray
-              | (?!(?i:train|training|val|valid|validation|test|eval)\ )[a-zA-Z][\w.-]{{0,80}}\ {{1,40}}\|(?=\ )  # Compose
+              | (?!(?i:train|training|val|valid|validation|test|eval)\ )
+                [a-zA-Z][\w.-]{{0,80}}\ {{1,40}}\|(?=\ )            # Docker Compose
             )
         )\ {{0,40}}
     ){{1,8}}""",

@@ -10,7 +10,9 @@ from dstop.records.facts import KernelLine
 from dstop.records.notable import is_notable
 from dstop.records.progress import Output
 
-_KERNEL = re.compile(r"invoked oom-killer|oom-kill:|oom_reaper: |Kill(?:ed)? process \d{1,9} \(|NVRM: |memory: usage \d")
+_KERNEL = re.compile(
+    r"invoked oom-killer|oom-kill:|oom_reaper: |Kill(?:ed)? process \d{1,9} \(|NVRM: |memory: usage \d"
+)
 _HAS_WORD = re.compile(r"[^\W\d_]{2}")
 _LONGEST_OUTPUT = 2000
 _GLUED_PIECES = 3

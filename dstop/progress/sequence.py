@@ -175,12 +175,12 @@ class Sequence:
 
     def _leave(self, state: State) -> None:
         """A bar can be wiped before its last step is drawn, or between two looks at a pane."""
-        if state.total and state.step and state.step < state.total:
-            unseen = state.total - state.step
-            if unseen == 1 if self.t is None else unseen <= 2 * state.stride:
-                if self.t is not None or state.kind != "train":
-                    state.fill()
-                    self._touch(state)
+        if not (state.total and state.step and state.step < state.total):
+            return
+        may_be_unseen = int(state.kind != "train") if self.t is None else 2 * state.stride
+        if state.total - state.step <= may_be_unseen:
+            state.fill()
+            self._touch(state)
 
     def _keep_broken(self, state: State, new_loss: float | None) -> None:
         if state.is_broken and new_loss is not None and new_loss - new_loss == 0:

@@ -91,7 +91,8 @@ class State:
         loss = self.loss
         broken: Literal["nan", "inf"] | None = None
         if loss is not None and not math.isfinite(loss):
-            loss, broken = None, "nan" if math.isnan(loss) else "inf"
+            broken = "nan" if math.isnan(loss) else "inf"
+            loss = None
         return Progress(
             t,
             self.kind,

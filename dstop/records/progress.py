@@ -7,9 +7,9 @@ from dstop.records.base import Tagged, Value
 PhaseKind = Literal["train", "validation", "test", "metrics"]
 # A new phase although its kind and epoch have been seen; or a new run, whose epochs count afresh.
 Beginning = Literal["phase", "run"]
-# What follows a state: a checkpoint is written; training is over; the run so far was a trial and does not count;
-# the history that came behind ends here, at the live tail.
-Sequel = Literal["saving", "finished", "discard", "tail"]
+# What follows a state: training is over; the run so far was a trial and does not count; the history that came behind
+# ends here, at the live tail.
+Sequel = Literal["finished", "discard", "tail"]
 
 
 class Usage(Value, frozen=True):

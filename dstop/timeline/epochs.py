@@ -1,84 +1,239 @@
 """The run as epochs and phases: rates, comparisons and time to go."""
 
-from dstop.records.progress import Plan, Progress, ProgressSource, Usage
+import math
+from bisect import bisect_right
+from typing import Literal
+
+from dstop.records.progress import Plan, Progress, ProgressSource
+from dstop.timeline.chronicle import Chronicle
+from dstop.timeline.comparison import compare
 from dstop.timeline.figures import Figures
+from dstop.timeline.pace import WINDOW_S, Pace
 from dstop.timeline.phase import EpochRow, Phase, Slowdown
+from dstop.timeline.planning import planned_steps, samples_per_step
+from dstop.timeline.splice import restate, splice
+from dstop.timeline.table import loss_points, make_row
+from dstop.timeline.usage import UsageMeter
+
+# No step yet in this run; none yet in this phase; within a phase; after its last step; the trainer says it is done.
+Activity = Literal["start-up", "opening", "stepping", "between", "finished"]
+
+_LARGEST = 1e15
 
 
 class Epochs:
     def __init__(self) -> None:
         self.source: ProgressSource | None = None
         self.plan: Plan | None = None
-        self.phases: list[Phase] = []  # oldest first, the unfinished one included
-        self.total_epochs: int | None = None
-        self.advanced_t: float | None = None  # when a step or a new phase was last seen
         self.steps_per_s: float | None = None  # recent; falls towards zero in a stall
-        self.samples_per_s: float | None = None
         self.reference: Phase | None = None  # the best earlier phase like the current one
         self.reference_steps_per_s: float | None = None  # its rate at the current step
-        self.seconds_left: float | None = None  # in the current phase
         self.revision = 0  # rises whenever rows() would give something else
+        self._live = Chronicle()
+        self._history = Chronicle()  # read behind the live tail, and not yet put in front of it
+        self._pace = Pace()
+        self._printed_epochs: int | None = None
+        self._gpu_count = 0
+        self._said_finished = False
+        self._t: float | None = None  # of the last tick
+
+    @property
+    def phases(self) -> list[Phase]:
+        """Oldest first, the unfinished one included. Of a run with very many, the older ones are thinned."""
+        return self._live.ledger.phases
 
     @property
     def current(self) -> Phase | None:
-        return self.phases[-1] if self.phases else None
+        """The phase that last moved, which after a validation in mid-epoch is not the newest."""
+        return self._live.current
+
+    @property
+    def total_epochs(self) -> int | None:
+        return self._printed_epochs or (self.plan.epochs if self.plan else None)
+
+    @property
+    def advanced_t(self) -> float | None:
+        """When a step or a new phase was last seen; the first tick, if all of them are older."""
+        return self._pace.advanced_t
+
+    @property
+    def usual_gap_s(self) -> float | None:
+        """The time from one advance to the next, of late."""
+        return self._pace.usual_gap_s
+
+    @property
+    def longest_gap_s(self) -> float | None:
+        """The longest wait for an advance that the run has come back from, between phases too."""
+        return self._pace.longest_gap_s
+
+    @property
+    def activity(self) -> Activity:
+        phase = self.current
+        if phase is None:
+            return "start-up"
+        if self._said_finished:
+            return "finished"
+        if phase.finished or (phase.total and (phase.steps or 0) >= phase.total):
+            return "between"
+        if (phase.steps or 0) > phase.first_step:
+            return "stepping"
+        return "start-up" if phase.warm_up and phase.kind == "train" else "opening"
+
+    @property
+    def samples_per_s(self) -> float | None:
+        samples = self.samples_per_step(self.current) if self.current else None
+        return None if samples is None or self.steps_per_s is None else samples * self.steps_per_s
+
+    @property
+    def seconds_left(self) -> float | None:
+        """In the current phase: what its remaining steps took the reference, scaled by how the two now compare."""
+        phase, rate = self.current, self.steps_per_s
+        if phase is None or phase.finished or not phase.total or not phase.steps or phase.steps > phase.total:
+            return None
+        if self.reference and (reference_s := self.seconds_for(self.reference, phase.steps, phase.total)) is not None:
+            if not self.reference.detailed and phase.timed_s and self.reference.timed_s:
+                # Its remaining steps may have been its slow ones; only their sum is known.
+                return max(self.reference.timed_s - phase.timed_s, (phase.total - phase.steps) / rate if rate else 0)
+            if rate and (here := self.reference.curve.rate_before(phase.steps, WINDOW_S)):
+                return reference_s * here / rate
+        return (phase.total - phase.steps) / rate if rate else None
 
     def add(self, progress: Progress) -> None:
-        phase = self.current
-        key = (progress.phase, progress.epoch, progress.dataset)
-        if phase is None or (phase.kind, phase.epoch, phase.dataset) != key:
-            if phase:
-                phase.finished, phase.ended_t = True, progress.t
-            phase = Phase(*key, began_t=progress.t)
-            self.phases.append(phase)
-        if progress.step != phase.steps:
-            self.advanced_t = progress.t
-        phase.steps, phase.total, phase.elapsed_s = progress.step, progress.total, progress.elapsed_s
-        phase.loss = float(progress.broken_loss) if progress.broken_loss else progress.loss
-        phase.finished = progress.done
-        self.total_epochs = progress.epochs or self.total_epochs
-        self.steps_per_s = phase.steps_per_s
-        self.revision += 1
+        if not _is_plausible(progress):
+            return
+        chronicle = self._history if progress.behind else self._live
+        before = chronicle.current
+        was_estimated = before is not None and before.estimated
+        phase, moved = chronicle.add(progress)
+        if progress.then == "discard":
+            chronicle.discard_run()
+        if progress.behind:
+            self._printed_epochs = self._printed_epochs or progress.epochs
+            if progress.then != "tail":
+                return
+            self._splice_history()
+        else:
+            self._printed_epochs = progress.epochs or self._printed_epochs
+            if phase is chronicle.current:
+                self._said_finished = progress.then == "finished" or (self._said_finished and not moved)
+                if moved or progress.t is None:
+                    self._follow(phase, progress, phase is before, was_estimated)
+        self._update(self._t if progress.t is None else progress.t)
 
     def tick(self, t: float, seconds: float, figures: Figures, gpu_count: int) -> None:
         """Let `seconds` pass up to `t`: update the rates, and charge `figures` to the current phase."""
-        if phase := self.current:
-            watched_s = seconds + (phase.usage.watched_s if phase.usage else 0)
-            phase.usage = Usage(watched_s, figures.gpu_percent, figures.system_cores, figures.resident_bytes)
+        self._t, phase = t, self.current
+        self._gpu_count = gpu_count
+        if phase is None:
+            return
+        self._pace.watch_from(t)
+        if not phase.finished and phase.began_t is None:
+            phase.began_t = t - (phase.timed_s or 0)
+        if not phase.finished or (phase.ended_t is not None and phase.ended_t >= t - seconds):
+            phase.meter = phase.meter or UsageMeter()
+            phase.meter.charge(seconds, figures, figures.resident_bytes)
+            self.revision += 1
+        if not phase.finished and not phase.printed_total:
+            self._expect_total(phase)
+        self._set_rate(phase, t)
 
     def phase_at(self, t: float) -> Phase | None:
+        for phases in (self.phases, self._live.ledger.by_kind["train"]):
+            place = bisect_right(phases, t, key=lambda phase: -math.inf if phase.began_t is None else phase.began_t)
+            phase = phases[place - 1] if place else None
+            if phase and phase.began_t is not None and (phase.ended_t is None or t <= phase.ended_t):
+                return phase
         return next((p for p in reversed(self.phases) if p.began_t is not None and p.began_t <= t), None)
 
     def slowdown(self, phase: Phase) -> Slowdown | None:
-        like = [p for p in self.phases if p is not phase and p.kind == phase.kind and p.finished and p.steps_per_s]
-        if not like or not phase.finished or not phase.steps_per_s:
-            return None
-        best = max(like, key=lambda p: p.steps_per_s or 0)
-        return Slowdown((best.steps_per_s or 0) / phase.steps_per_s, best)
+        """None for the best phase itself, and where there is nothing to compare."""
+        peers = self._live.ledger.peers(phase)
+        best = peers and (peers.best if phase.finished else peers.reference())
+        return compare(phase, best) if best else None
 
     def seconds_for(self, phase: Phase, first_step: int, last_step: int) -> float | None:
         """How long these steps of a phase took."""
-        return (last_step - first_step) / phase.steps_per_s if phase.steps_per_s else None
+        return phase.curve.seconds_between(first_step, last_step) if phase.steps_per_s else None
+
+    def samples_per_step(self, phase: Phase) -> int | None:
+        return samples_per_step(self.plan, phase, self._gpu_count)
 
     def rows(self, last: int | None = None) -> list[EpochRow]:
         """The epoch table, oldest first; with `last`, only that many of its newest rows."""
-        rows = []
-        for epoch in dict.fromkeys(phase.epoch for phase in self.phases):
-            kinds = {phase.kind: phase for phase in self.phases if phase.epoch == epoch}
-            train, dev = kinds.get("train"), kinds.get("validation")
-            slowdowns = (self.slowdown(train) if train else None, self.slowdown(dev) if dev else None)
-            rows.append(EpochRow(epoch, train, dev, *slowdowns, train.usage if train else None, kinds.get("test")))
-        return rows[-last:] if last else rows
+        groups = self._live.ledger.groups
+        return [make_row(group, self.slowdown) for group in (groups[-last:] if last else groups)]
 
     def loss_curve(self, kind: str = "train") -> list[tuple[float, float]]:
         """Finite losses over the whole run as (position in epochs, loss), a few hundred points at most."""
-        phases = [phase for phase in self.phases if phase.kind == kind]
-        return [((p.epoch or 0) + 1.0, p.loss) for p in phases if p.loss is not None and p.loss - p.loss == 0]
+        return loss_points(self._live.ledger.by_kind[kind])
 
     def restate(self, before_t: float) -> list[Progress]:
         """Records that stand in for all the progress and usage before `before_t`, in a file that starts there."""
-        return [
-            Progress(None, p.kind, p.epoch, p.steps, p.total, p.elapsed_s, dataset=p.dataset, done=True, usage=p.usage)
-            for p in self.phases
-            if p.finished and (p.ended_t is None or p.ended_t < before_t)
-        ]
+        return list(restate(self.phases, before_t))
+
+    def _follow(self, phase: Phase, news: Progress, same_phase: bool, was_estimated: bool) -> None:
+        """Time an advance of the current phase."""
+        pace = self._pace
+        if news.t is None or not same_phase:
+            recent = phase.curve.rate_before(phase.curve.last_step, WINDOW_S) if phase.curve else None
+            pace.assume(recent or phase.steps_per_s)
+        elif was_estimated != news.estimated:
+            pace.rebase()
+        if news.t is not None:
+            pace.note(news.t, same_phase)
+            if phase.steps is not None and phase.steps > phase.first_step:
+                pace.mark(news.t - news.late_s, phase.steps)
+
+    def _splice_history(self) -> None:
+        history, self._history = self._history, Chronicle()
+        live = self._live
+        if live.current is None:
+            self._live = history
+        else:
+            live.ledger.rebuild(splice(history.ledger.phases, self.phases), keep_places=False)
+        if self.current and self.steps_per_s is None:
+            self._pace.assume(self.current.steps_per_s)
+
+    def _update(self, t: float | None) -> None:
+        self.revision += 1
+        phase = self.current
+        peers = self._live.ledger.peers(phase) if phase else None
+        reference = peers.reference() if peers else None
+        if reference is not phase or phase is None:
+            self.reference = reference
+        elif self.reference and self._live.ledger.peers(self.reference) is not peers:
+            self.reference = None
+        self.reference_steps_per_s = None
+        if phase is None:
+            self.steps_per_s = None
+            return
+        if self.reference and phase.steps is not None:
+            self.reference_steps_per_s = self.reference.curve.rate_before(phase.steps, WINDOW_S)
+        if not phase.finished and not phase.printed_total:
+            self._expect_total(phase)
+        self._set_rate(phase, t)
+
+    def _set_rate(self, phase: Phase, t: float | None) -> None:
+        rate = self._pace.rate(-math.inf if t is None else t)
+        self.steps_per_s = 0.0 if rate is None and phase.steps == 0 and t is not None else rate
+
+    def _expect_total(self, phase: Phase) -> None:
+        ledger = self._live.ledger
+        peers = ledger.peers(phase)
+        if peers and peers.steps and not phase.first_step and not phase.warm_up:
+            phase.total = peers.steps if peers.steps >= (phase.steps or 0) else None
+        elif self.plan:
+            dev_set = max(len(ledger.groups[-1].validations) - 1, 0)
+            phase.total = planned_steps(self.plan, phase, self._gpu_count, dev_set)
+
+
+def _is_plausible(news: Progress) -> bool:
+    """Recordings come from strangers."""
+    for figure in (news.epoch, news.step, news.total, news.elapsed_s, news.timed_s, news.epochs):
+        if figure is not None and not 0 <= figure < _LARGEST:
+            return False
+    if usage := news.usage:
+        figures = (usage.watched_s, usage.gpu_percent, usage.system_cores, usage.peak_resident_bytes)
+        if not all(figure is None or 0 <= figure < _LARGEST for figure in figures):
+            return False
+    return 0 <= news.first_step < _LARGEST and abs(news.late_s) < _LARGEST and abs(news.t or 0) < _LARGEST

@@ -1,8 +1,16 @@
 """One phase of one epoch, and the table that is made of them."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field
 
-from dstop.records.progress import PhaseKind, Usage
+from dstop.records.progress import PhaseKind, Progress, Usage
+from dstop.timeline.curve import Curve
+from dstop.timeline.usage import UsageMeter
+
+_DETAILED_POINTS = 5
+_SHORTEST_S = 1e-3
+# A phase whose start was missed still gets a time, at its own rate, if all but this share of it was timed.
+_MOST_UNTIMED = 0.1
 
 
 @dataclass(slots=True, eq=False)
@@ -11,18 +19,120 @@ class Phase:
     epoch: int | None
     dataset: str | None = None
     steps: int | None = None
-    total: int | None = None
-    elapsed_s: float | None = None
+    total: int | None = None  # as printed; or else, while it runs, as expected
+    elapsed_s: float | None = None  # as printed; or else by our own clock
     loss: float | None = None  # may be NaN or infinite
     finished: bool = False
     estimated: bool = False
     began_t: float | None = None  # None: it lay wholly before dstop attached
     ended_t: float | None = None
-    usage: Usage | None = None
+
+    run: int = 0  # rises when training is started again within one log
+    warm_up: bool = False  # the first of its kind in its run
+    broken_step: int | None = None  # where the loss was first NaN or infinite
+    first_step: int = 0
+    in_samples: bool = False
+    printed_total: int | None = None
+    position: float = 0.0  # in epochs, where it begins on the loss curve
+    curve: Curve = field(default_factory=Curve)
+    meter: UsageMeter | None = None
+
+    timed_s: float | None = None  # elapsed_s, finer where that is known
+    clock_t: float | None = None  # the moment from which the curve's seconds count
+    clock_is_true: bool = False  # ... and that is when the phase began
+    has_printed_time: bool = False
 
     @property
     def steps_per_s(self) -> float | None:
-        return self.steps / self.elapsed_s if self.steps and self.elapsed_s else None
+        if self.steps and self.steps > self.first_step and self.timed_s and self.timed_s >= _SHORTEST_S:
+            return (self.steps - self.first_step) / self.timed_s
+        if self.timed_s is None and len(self.curve) > 1:
+            return self.curve.rate_before(self.curve.last_step, math.inf)
+        return None
+
+    @property
+    def usage(self) -> Usage | None:
+        return self.meter.read() if self.meter else None
+
+    @property
+    def detailed(self) -> bool:
+        """Whether the time of its steps is known, and not only of the whole."""
+        return len(self.curve) >= min(_DETAILED_POINTS, (self.steps or 0) + 1)
+
+    def take(self, news: Progress) -> bool:
+        """Update the figures, and say whether the count moved on."""
+        step, steps = news.step, self.steps
+        if news.estimated and self.finished and not self.estimated:
+            return False
+        if step is not None and steps is not None and step < steps and not self.estimated:
+            return False
+        advanced = step is not None and (steps is None or step > steps or (self.estimated and not news.estimated))
+        if step is not None:
+            self.steps, self.estimated = step, news.estimated
+        if news.total:
+            self.total = self.printed_total = news.total
+        if news.first_step > self.first_step:
+            self.first_step, self.curve = news.first_step, Curve()
+        self.dataset = news.dataset or self.dataset
+        self.in_samples = self.in_samples or news.in_samples
+        if news.broken_loss:
+            self.loss = float(news.broken_loss)
+            if self.broken_step is None:
+                self.broken_step = self.steps or 0
+        elif news.loss is not None:
+            self.loss = news.loss
+        if news.usage:
+            self.add_usage(news.usage)
+
+        at = None if news.t is None else news.t - news.late_s
+        if news.elapsed_s is not None:
+            self._take_printed_time(news.elapsed_s, news.timed_s or news.elapsed_s, at)
+        elif at is not None and (advanced or (news.done and not self.finished and not self.has_printed_time)):
+            self._take_own_time(at)
+        elif advanced and self.loss is not None and not self.has_printed_time and self.clock_t is None:
+            self.curve.add(step or 0, 0.0, self.loss)  # for the loss curve alone
+        return advanced
+
+    def add_usage(self, usage: Usage) -> None:
+        self.meter = self.meter or UsageMeter()
+        self.meter.charge(usage.watched_s, usage, usage.peak_resident_bytes)
+
+    def start_clock(self, t: float) -> None:
+        self.clock_t, self.clock_is_true = t, True
+
+    def _take_printed_time(self, elapsed_s: float, timed_s: float, at: float | None) -> None:
+        if not self.has_printed_time and not self.clock_is_true and self.curve:
+            if self.clock_t is None or at is None:
+                self.curve = Curve()
+            else:
+                self.curve.shift(timed_s - (at - self.clock_t))
+        self.elapsed_s, self.timed_s, self.has_printed_time = elapsed_s, timed_s, True
+        if at is not None:
+            self.start_clock(at - timed_s)
+        self._extend_curve(timed_s, from_start=True)
+
+    def _take_own_time(self, at: float) -> None:
+        if self.clock_t is None:
+            if self.timed_s is not None:
+                self.start_clock(at - self.timed_s)
+                return
+            self.clock_t, self.curve = at, Curve()
+        seconds = max(at - self.clock_t, 0.0)
+        self._extend_curve(seconds, from_start=self.clock_is_true)
+        if self.clock_is_true:
+            self.elapsed_s = self.timed_s = round(seconds, 3) or None
+        elif self.steps and len(self.curve) > 1:
+            untimed, steps = self.curve.first_step - self.first_step, self.steps - self.first_step
+            if 0 <= untimed <= _MOST_UNTIMED * steps and untimed < steps:
+                self.elapsed_s = self.timed_s = round(seconds * steps / (steps - untimed), 3) or None
+
+    def _extend_curve(self, seconds: float, from_start: bool) -> None:
+        if self.steps is None or self.estimated or self.steps < self.first_step:
+            return
+        if from_start and not self.curve:
+            self.curve.add(self.first_step, 0.0, None)
+        if self.steps > self.first_step or not from_start:
+            self.curve.add(self.steps, seconds, self.loss)
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +141,7 @@ class Slowdown:
 
     ratio: float
     best: Phase
+    lost_s: float = 0.0  # how much longer those steps took
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,65 @@
+"""Phases are compared over the same steps, because a healthy DeepSpeech epoch slows 3 to 4 times as it goes."""
+
+from dataclasses import dataclass
+
+from dstop.timeline.phase import Phase, Slowdown
+
+# Printed times are whole seconds, so shorter ones say little.
+_SHORTEST_S = 1.0
+_NEARLY_ALL = 0.9
+_NEARLY_AS_FAST = 1.15
+
+
+def compare(phase: Phase, best: Phase) -> Slowdown | None:
+    if phase is best or not phase.steps or not (rate := phase.steps_per_s) or not (best_rate := best.steps_per_s):
+        return None
+    steps = phase.steps - phase.first_step
+    taken_s, best_s = steps / rate, steps / best_rate
+    if phase.curve and best.curve and phase.first_step == best.first_step:
+        first = max(phase.curve.first_step, best.curve.first_step)
+        last = min(phase.steps if phase.estimated else phase.curve.last_step, best.curve.last_step)
+        if first < last:
+            if not phase.estimated:
+                taken_s = phase.curve.seconds_between(first, last) or 0.0
+            best_s = best.curve.seconds_between(first, last) or 0.0
+    if best_s < _SHORTEST_S or taken_s <= 0:
+        return None
+    return Slowdown(taken_s / best_s, best, taken_s - best_s)
+
+
+@dataclass(slots=True)
+class Peers:
+    """What the finished phases of one kind, dataset and run have shown."""
+
+    steps: int = 0  # the most that one took
+    best: Phase | None = None
+    best_detailed: Phase | None = None
+
+    def enter(self, phase: Phase) -> None:
+        if phase.estimated or not phase.steps:
+            return
+        if not phase.first_step:
+            self.steps = max(self.steps, phase.steps)
+        if phase.steps_per_s:
+            self.best = _better(self.best, phase)
+            if phase.detailed:
+                self.best_detailed = _better(self.best_detailed, phase)
+
+    def reference(self) -> Phase | None:
+        """The best, or one nearly as fast of which more than the last line is known."""
+        best, detailed = self.best, self.best_detailed
+        if best and detailed and (detailed.steps_per_s or 0) * _NEARLY_AS_FAST >= (best.steps_per_s or 0):
+            return detailed
+        return best
+
+
+def _better(holder: Phase | None, challenger: Phase) -> Phase:
+    """A phase that was cut short has seen only the quick steps."""
+    if holder is None or not holder.steps_per_s:
+        return challenger
+    held, challenged = (holder.steps or 0) - holder.first_step, (challenger.steps or 0) - challenger.first_step
+    if challenged < _NEARLY_ALL * held:
+        return holder
+    if held < _NEARLY_ALL * challenged:
+        return challenger
+    return challenger if (challenger.steps_per_s or 0) > holder.steps_per_s else holder

@@ -1,0 +1,132 @@
+"""The phases in their order, each with its place in the epoch table and among its like."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from dstop.records.progress import PhaseKind, Progress
+from dstop.timeline.comparison import Peers
+from dstop.timeline.phase import Phase
+
+MOST_PHASES = 10_000
+_PHASES_WITH_CURVES = 200
+_MOST_DEV_SETS = 64
+
+
+@dataclass(slots=True)
+class Group:
+    """The phases of one row of the table."""
+
+    epoch: int | None
+    run: int
+    position: float
+    train: Phase | None = None
+    validations: list[Phase] = field(default_factory=list)  # the newest round, one for each dev set
+    test: Phase | None = None
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self.phases: list[Phase] = []
+        self.groups: list[Group] = []
+        self.by_kind: defaultdict[str, list[Phase]] = defaultdict(list)
+        self.run = 0
+        self._by_epoch: dict[tuple[PhaseKind, int | None], list[Phase]] = {}  # of the newest run
+        self._peers: dict[tuple[int, PhaseKind, str | None, int | None], Peers] = {}
+
+    def find(self, news: Progress) -> Phase | None:
+        """The phase that this record updates, if there is one."""
+        if news.begins:
+            return None
+        candidates = self._by_epoch.get((news.phase, news.epoch))
+        if candidates is None and news.epoch is None:
+            # History has named a phase whose heading the live tail never saw.
+            candidates = [phase for phase in self.by_kind[news.phase][-1:] if not phase.finished]
+        for phase in reversed(candidates or ()):
+            if not news.dataset or not phase.dataset or news.dataset.startswith(phase.dataset):
+                return phase
+        return None
+
+    def peers(self, phase: Phase) -> Peers | None:
+        return self._peers.get((phase.run, phase.kind, phase.dataset, phase.printed_total))
+
+    def enter(self, phase: Phase) -> None:
+        """Hold a finished phase against its like."""
+        self._peers.setdefault((phase.run, phase.kind, phase.dataset, phase.printed_total), Peers()).enter(phase)
+
+    def append(self, phase: Phase) -> None:
+        if len(self.phases) >= MOST_PHASES:
+            self._thin()
+        like = self.by_kind[phase.kind]
+        phase.warm_up = not like or like[-1].run != phase.run
+        self._place(phase, position_known=False)
+        if len(self.phases) > _PHASES_WITH_CURVES:
+            old = self.phases[-_PHASES_WITH_CURVES]
+            if old.finished and not self._is_best(old):
+                old.curve.thin(2)
+
+    def rebuild(self, phases: list[Phase], keep_places: bool) -> None:
+        self.phases, self.groups, self.by_kind = [], [], defaultdict(list)
+        self._by_epoch, self._peers = {}, {}
+        for phase in phases:
+            if keep_places:
+                self._place(phase, position_known=True)
+            else:
+                self.append(phase)
+            if phase.finished:
+                self.enter(phase)
+
+    def _is_best(self, phase: Phase) -> bool:
+        peers = self.peers(phase)
+        return peers is not None and phase in (peers.best, peers.best_detailed)
+
+    def _thin(self) -> None:
+        """Drop every other phase of the older half."""
+        old = {phase for like in self.by_kind.values() for phase in like[1 : len(like) // 2 : 2]}
+        dropped = {phase for phase in old if not self._is_best(phase)}
+        if len(dropped) < len(old) / 2:
+            dropped = old  # each is the best of a run of its own
+        self.rebuild([phase for phase in self.phases if phase not in dropped], keep_places=True)
+
+    def _place(self, phase: Phase, position_known: bool) -> None:
+        if phase.run != self.run:
+            self.run, self._by_epoch = phase.run, {}
+        self.phases.append(phase)
+        self.by_kind[phase.kind].append(phase)
+        same_epoch = self._by_epoch.setdefault((phase.kind, phase.epoch), [])
+        same_epoch.append(phase)
+        del same_epoch[:-_MOST_DEV_SETS]
+
+        group = self._group_for(phase)
+        if phase.kind == "train":
+            if position_known:
+                group.position = phase.position
+            group.train, phase.position = phase, group.position
+            return
+        if not position_known:
+            train = group.train
+            share = train.steps / train.printed_total if train and train.steps and train.printed_total else 1.0
+            phase.position = group.position + min(share, 1.0)
+        if phase.kind == "test":
+            group.test = phase
+        elif phase.kind == "validation":
+            if not _in_same_round(group, phase):
+                group.validations.clear()
+            group.validations.append(phase)
+
+    def _group_for(self, phase: Phase) -> Group:
+        last = self.groups[-1] if self.groups else None
+        if last and (last.run, last.epoch) == (phase.run, phase.epoch) and not (phase.kind == "train" and last.train):
+            return last
+        position = float(max(phase.epoch or 0, last.position + 1 if last else 0))
+        self.groups.append(Group(phase.epoch, phase.run, position))
+        return self.groups[-1]
+
+
+def _in_same_round(group: Group, phase: Phase) -> bool:
+    """Dev sets follow each other with no training in between, and each has steps."""
+    if not 0 < len(group.validations) < _MOST_DEV_SETS:
+        return False
+    last = group.validations[-1]
+    if phase.dataset or last.dataset:
+        return all(phase.dataset != other.dataset for other in group.validations)
+    return last.position == phase.position and last.steps is not None

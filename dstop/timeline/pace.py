@@ -1,0 +1,65 @@
+"""The recent step rate by our own clock, which goes on when the trainer's printed line stands still."""
+
+from collections import deque
+
+WINDOW_S = 8.0
+_LEAST_MARKS = 4
+_MOST_MARKS = 256
+# A wait counts as overdue beyond this many of the usual ones.
+_PATIENCE = 1.5
+
+
+class Pace:
+    def __init__(self) -> None:
+        self.advanced_t: float | None = None
+        self.usual_gap_s: float | None = None
+        self.longest_gap_s: float | None = None
+        self._marks: deque[tuple[float, int]] = deque(maxlen=_MOST_MARKS)  # when each step was reached
+        self._gaps: deque[float] = deque(maxlen=5)
+        self._rate: float | None = None
+        self._timed = False  # advanced_t is a true advance, and not just when watching began
+
+    def assume(self, rate: float | None) -> None:
+        """Start afresh from what printed times say, until our own clock has something better."""
+        self._marks.clear()
+        self._rate = rate
+        if rate and not self._gaps:
+            self.usual_gap_s = 1 / rate
+
+    def rebase(self) -> None:
+        """The count is about to jump, and not because steps were taken."""
+        self._marks.clear()
+
+    def watch_from(self, t: float) -> None:
+        if self.advanced_t is None:
+            self.advanced_t = t
+
+    def note(self, t: float, within_phase: bool) -> None:
+        """Something advanced."""
+        if self.advanced_t is not None and self._timed and (gap_s := t - self.advanced_t) > 0:
+            self.longest_gap_s = max(gap_s, self.longest_gap_s or 0)
+            if within_phase:
+                self._gaps.append(gap_s)
+                self.usual_gap_s = sorted(self._gaps)[len(self._gaps) // 2]
+        self.advanced_t, self._timed = t, True
+
+    def mark(self, t: float, step: int) -> None:
+        marks = self._marks
+        while marks and (marks[-1][0] >= t or marks[-1][1] >= step):
+            marks.pop()
+        marks.append((t, step))
+        while len(marks) > _LEAST_MARKS and t - marks[1][0] >= WINDOW_S:
+            marks.popleft()
+        span_s = t - marks[0][0]
+        if span_s > 1e-3 and (span_s >= 1 or self._rate is None):
+            self._rate = (step - marks[0][1]) / span_s
+
+    def rate(self, t: float) -> float | None:
+        """Once a step is overdue, the rate drains away over one window; then it is at most one step in the wait."""
+        if not self._rate or self.advanced_t is None:
+            return self._rate
+        waited_s = t - self.advanced_t
+        patience_s = _PATIENCE * max(self.usual_gap_s or 0, 1 / self._rate, 1.0)
+        if waited_s <= patience_s:
+            return self._rate
+        return max(self._rate * (1 - (waited_s - patience_s) / WINDOW_S), min(self._rate, _PATIENCE / waited_s))

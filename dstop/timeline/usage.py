@@ -1,0 +1,37 @@
+"""What the job used during a phase."""
+
+from dataclasses import dataclass
+
+from dstop.records.progress import Usage
+from dstop.timeline.figures import Figures
+
+
+@dataclass(slots=True)
+class UsageMeter:
+    """Each mean is over the time for which its figure was known."""
+
+    watched_s: float = 0.0
+    gpu_s: float = 0.0
+    gpu_sum: float = 0.0
+    system_s: float = 0.0
+    system_sum: float = 0.0
+    peak_resident_bytes: float | None = None
+
+    def charge(self, seconds: float, figures: Figures | Usage, resident_bytes: float | None) -> None:
+        self.watched_s += seconds
+        if figures.gpu_percent is not None:
+            self.gpu_s += seconds
+            self.gpu_sum += seconds * figures.gpu_percent
+        if figures.system_cores is not None:
+            self.system_s += seconds
+            self.system_sum += seconds * figures.system_cores
+        if resident_bytes is not None and resident_bytes > (self.peak_resident_bytes or 0):
+            self.peak_resident_bytes = resident_bytes
+
+    def read(self) -> Usage:
+        return Usage(
+            self.watched_s,
+            self.gpu_sum / self.gpu_s if self.gpu_s else None,
+            self.system_sum / self.system_s if self.system_s else None,
+            self.peak_resident_bytes,
+        )
