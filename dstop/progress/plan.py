@@ -28,6 +28,10 @@ def read_plan(pids: list[int], summary_folder: str | None = None) -> Plan | None
     return best if best and any(_knowledge(best)) else None
 
 
+def tells_as_much(plan: Plan, other: Plan) -> bool:
+    return _knowledge(plan)[0] >= _knowledge(other)[0]
+
+
 def _knowledge(plan: Plan) -> tuple[int, int]:
     known = (plan.epochs, plan.batch_size, plan.train_rows, plan.checkpoint_folder)
     return sum(fact is not None for fact in known), len(plan.flags)

@@ -1,5 +1,6 @@
 """Progress from a running job, wherever its output goes."""
 
+import math
 import time
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -9,10 +10,10 @@ from dstop.errors import DstopError
 from dstop.progress import procfs
 from dstop.progress.background import Background
 from dstop.progress.parser import OutputParser
-from dstop.progress.plan import read_plan
+from dstop.progress.plan import read_plan, tells_as_much
 from dstop.progress.sources.discovery import Discovery, Outlet, advice
 from dstop.progress.sources.file import FileStream
-from dstop.progress.sources.streams import Streams
+from dstop.progress.sources.streams import Streams, as_new_run
 from dstop.records import Record
 from dstop.records.progress import Plan, ProgressSource
 
@@ -22,8 +23,11 @@ if TYPE_CHECKING:
 MOST_PROCESSES = 24  # that are looked at; they come parents first, and loaders print where their parents do
 MOST_EVENT_WRITERS = 12
 # The search is repeated often while the job is new to us, then less often, and seldom while steps arrive.
-SHORTEST_SEARCH_GAP_S, SILENT_SEARCH_GAP_S, STEPPING_SEARCH_GAP_S = 0.4, 5.0, 60.0
-SILENT_S = 5.0
+SHORTEST_SEARCH_GAP_S = 0.4
+CHANGED_SEARCH_GAP_S = 2.0  # processes have come or gone
+SILENT_SEARCH_GAP_S = 8.0
+STEPPING_SEARCH_GAP_S = 60.0
+SILENT_S = 10.0
 SEARCH_WAIT_S = 0.1
 LAST_WORDS_S = 0.1  # for tee or tmux to pass on what the job wrote as it ended
 LAST_HISTORY_S = 10.0
@@ -43,45 +47,41 @@ class ProgressReader:
             self._follow_log(log, regex)
         self._discovery = Discovery(regex)
         self._search: Background[_Found] = Background()
-        self._searched_t: float | None = None
-        self._found: _Found | None = None
+        self._searched_t = -math.inf
+        self._searched_pids: list[int] = []
+        self._advice: str | None = None
         self._planning: Background[Plan] = Background()
         self._plan: Plan | None = None
+        self._event_files: dict[int, dict[str, str]] = {}
         self._events: EventSource | None = None
-        self._source: ProgressSource | None = None
-        self._pids: list[int] = []
-        self._t = 0.0
+        self._events_begin_run = False
+        self._announced: dict[type, Record] = {}
 
     def poll(self, t: float, job_pids: list[int]) -> list[Record]:
-        self._t, self._pids = t, job_pids[:MOST_PROCESSES]
-        first = self._searched_t is None
-        if self._is_search_due(t):
-            self._start_search(t)
+        pids = job_pids[:MOST_PROCESSES]
+        if pids and not self._search.busy and t - self._searched_t >= self._search_gap_s(t, pids):
+            self._start_search(t, pids)
         self._take_search(SEARCH_WAIT_S if self._searched_t == t else 0)
-        return self._read(t, self._streams.read(t), SEARCH_WAIT_S if first else 0)
+        return self._with_the_rest(t, self._streams.read(t))
 
     def settle(self, timeout_s: float) -> None:
         """Wait until the next poll has the history."""
         deadline = time.monotonic() + timeout_s
-        if not self._search.busy and not self._streams.lead:
-            self._start_search(self._t)
-        self._take_search(deadline - time.monotonic())
-        self._planning.wait(deadline - time.monotonic())
+        self._take_search(timeout_s)
         self._streams.settle(deadline)
+        self._choose_events()
         if self._events:
             self._events.settle(deadline - time.monotonic())
 
     def drain(self, t: float) -> list[Record]:
         """The last output, after the job has ended."""
         time.sleep(LAST_WORDS_S)
-        self._take_search(0)
-        self._streams.settle(time.monotonic() + LAST_HISTORY_S)
-        return self._read(t, self._streams.drain(t), 0)
+        self.settle(LAST_HISTORY_S)
+        return self._with_the_rest(t, self._streams.drain(t))
 
     def close(self) -> None:
         self._streams.close()
-        if self._events:
-            self._events.close()
+        self._close_events()
 
     def _follow_log(self, log: str, regex: str | None) -> None:
         try:
@@ -90,68 +90,76 @@ class ProgressReader:
             raise DstopError(f"cannot read progress from {log}: {error.strerror}") from None
         self._streams.follow(stream.identity, stream)
 
-    def _read(self, t: float, printed: list[Record], plan_wait_s: float) -> list[Record]:
-        news: list[Record] = []
-        plan = self._planning.take(plan_wait_s)
-        if plan and plan != self._plan:
-            self._plan = plan
-            news.append(replace(plan, t=t))
-        self._choose_events()
-        events = self._events.read(t) if self._events else []
-        source = self._name_source()
-        if source and source != self._source:
-            self._source = source
-            news.append(replace(source, t=t))
-        return [*news, *events, *printed]
+    def _with_the_rest(self, t: float, printed: list[Record]) -> list[Record]:
+        if not self._streams.catching_up:
+            self._choose_events()
+        events: list[Record] = [*self._events.read(t)] if self._events else []
+        if events and self._events_begin_run:
+            events, self._events_begin_run = as_new_run(events), False
+        return [*self._announce(t, self._plan), *self._announce(t, self._source()), *events, *printed]
 
-    def _is_search_due(self, t: float) -> bool:
-        if self._searched_t is None:
-            return True
-        lead = self._streams.lead
-        stepping = lead is not None and lead.stepped_t is not None and t - lead.stepped_t < SILENT_S
-        # A trainer has settled its flags by its first step.
-        if lead and self._searched_t <= self._streams.first_step_t:
-            return not self._search.busy
-        longest_gap_s = STEPPING_SEARCH_GAP_S if stepping else SILENT_SEARCH_GAP_S
-        gap_s = longest_gap_s if stepping else min(max(t / 8, SHORTEST_SEARCH_GAP_S), longest_gap_s)
-        return not self._search.busy and t - self._searched_t >= gap_s
+    def _announce(self, t: float, state: Plan | ProgressSource | None) -> list[Record]:
+        if state is None or state == self._announced.get(type(state)):
+            return []
+        self._announced[type(state)] = state
+        return [replace(state, t=t)]
 
-    def _start_search(self, t: float) -> None:
-        pids, wants_events = self._pids, not self._streams.lead and not self._events
-        self._searched_t = t
-        self._search.start(lambda: self._look(pids, wants_events))
-        if not self._planning.busy:
-            summaries = self._events.folder if self._events else None
-            self._planning.start(lambda: read_plan(pids, summaries))
-
-    def _look(self, pids: list[int], wants_events: bool) -> _Found | None:
-        if not pids:
-            return None
-        event_files = {pid: procfs.event_files(pid) for pid in pids[:MOST_EVENT_WRITERS] if wants_events}
-        return _Found(self._discovery.outlets(pids), event_files, advice(pids[0]))
-
-    def _take_search(self, wait_s: float) -> None:
-        if found := self._search.take(wait_s):
-            self._found = found
-            self._streams.update(found.outlets)
-
-    def _choose_events(self) -> None:
-        """Event files lag, so they serve only while nothing printed gives steps."""
-        if self._events and self._streams.lead:
-            self._events.close()
-            self._events = None
-        if self._events or self._streams.lead or self._streams.catching_up or self._planning.busy or not self._found:
-            return
-        for pid, links in self._found.event_files.items():
-            if links and not self._events:
-                from dstop.progress.sources.events import find_events
-
-                self._events = find_events(pid, links, self._plan or Plan(0.0))
-        self._found.event_files.clear()
-
-    def _name_source(self) -> ProgressSource | None:
+    def _source(self) -> ProgressSource | None:
         if self._events:
             return ProgressSource(0.0, "events", self._events.folder)
         if best := self._streams.best:
             return ProgressSource(0.0, best.kind, best.detail)
-        return ProgressSource(0.0, None, self._found.advice) if self._found else None
+        return ProgressSource(0.0, None, self._advice) if self._advice else None
+
+    def _search_gap_s(self, t: float, pids: list[int]) -> float:
+        lead = self._streams.lead
+        if lead and self._searched_t < self._streams.first_step_t:
+            return 0  # a trainer has settled its flags by its first step
+        if lead and t - (lead.stepped_t or 0) < SILENT_S:
+            return STEPPING_SEARCH_GAP_S
+        if self._events and self._events.pid in pids:
+            return min(max(t / 2, SILENT_S), STEPPING_SEARCH_GAP_S)
+        longest_s = SILENT_SEARCH_GAP_S if pids == self._searched_pids else CHANGED_SEARCH_GAP_S
+        return min(max(t / 8, SHORTEST_SEARCH_GAP_S), longest_s)
+
+    def _start_search(self, t: float, pids: list[int]) -> None:
+        self._searched_t, self._searched_pids = t, pids
+        wants_events = not self._streams.lead and not (self._events and self._events.pid in pids)
+        event_writers = pids[:MOST_EVENT_WRITERS] if wants_events else []
+        self._search.start(lambda: self._look(pids, event_writers))
+        if not self._planning.busy:
+            summaries = self._events.folder if self._events else None
+            self._planning.start(lambda: read_plan(pids, summaries))
+
+    def _look(self, pids: list[int], event_writers: list[int]) -> _Found:
+        event_files = {pid: links for pid in event_writers if (links := procfs.event_files(pid))}
+        return _Found(self._discovery.outlets(pids), event_files, advice(pids[0]))
+
+    def _take_search(self, wait_s: float) -> None:
+        deadline = time.monotonic() + wait_s
+        if found := self._search.take(wait_s):
+            self._streams.update(found.outlets)
+            self._event_files, self._advice = found.event_files, found.advice
+        plan = self._planning.take(deadline - time.monotonic())
+        # As the trainer ends, all that is left to read is its wrapper's command.
+        if plan and (self._plan is None or tells_as_much(plan, self._plan)):
+            self._plan = plan
+
+    def _choose_events(self) -> None:
+        """Event files lag, so they serve only while nothing printed gives steps."""
+        if self._streams.lead:
+            self._close_events()
+        elif self._event_files and not self._planning.busy:
+            from dstop.progress.sources.events import find_events
+
+            candidates, self._event_files = self._event_files, {}
+            sources = (find_events(pid, links, self._plan or Plan(0.0)) for pid, links in candidates.items())
+            if found := next(filter(None, sources), None):
+                self._events_begin_run = self._events is not None
+                self._close_events()
+                self._events = found
+
+    def _close_events(self) -> None:
+        if self._events:
+            self._events.close()
+            self._events = None

@@ -5,6 +5,7 @@ import math
 import os
 import re
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import closing, suppress
 
@@ -33,27 +34,28 @@ def find_events(pid: int, links: dict[str, str], plan: Plan) -> "EventSource | N
         with suppress(OSError), closing(EventFile(link)) as file:
             for scalar in itertools.islice(file.read(), SEARCHED_SCALARS):
                 if scalar.tag == DEEPSPEECH_TAG and os.path.basename(folder) == "train":
-                    return DeepSpeechEvents(pid, os.path.dirname(folder), scalar, plan)
+                    return DeepSpeechEvents(pid, os.path.dirname(folder), scalar, plan).start()
                 if "loss" in scalar.tag.lower() and not _NOT_TRAINING.search(
                     f"{os.path.basename(folder)} {scalar.tag}"
                 ):
-                    return PlainEvents(link, folder, scalar)
+                    return PlainEvents(pid, link, folder, scalar).start()
     return None
 
 
-class EventSource:
+class EventSource(ABC):
     """Reads what is there already in the background, and from then on as it comes."""
 
-    def __init__(self, folder: str) -> None:
+    def __init__(self, pid: int, folder: str) -> None:
+        self.pid = pid
         self.folder = folder
         self._files: dict[PhaseKind, EventFile] = {}
         self._history: Background[list[Progress]] = Background()
-        self._started = False
+
+    def start(self) -> "EventSource":
+        self._history.start(lambda: self._read(None, None))
+        return self
 
     def read(self, t: float) -> list[Progress]:
-        if not self._started:
-            self._started = True
-            self._history.start(lambda: self._read(None, None))
         history = self._history.take(HISTORY_WAIT_S) or []
         if self._history.busy:
             return []
@@ -70,15 +72,15 @@ class EventSource:
             for file in self._files.values():
                 file.close()
 
-    def _read(self, t: float | None, most: int | None) -> list[Progress]:
-        raise NotImplementedError
+    @abstractmethod
+    def _read(self, t: float | None, most: int | None) -> list[Progress]: ...
 
 
 class PlainEvents(EventSource):
     """Any trainer's training loss, by global step."""
 
-    def __init__(self, link: str, folder: str, first: Scalar) -> None:
-        super().__init__(folder)
+    def __init__(self, pid: int, link: str, folder: str, first: Scalar) -> None:
+        super().__init__(pid, folder)
         self._files["train"] = EventFile(link)
         self._first = first
         self._passed_on_s = -math.inf
@@ -107,8 +109,7 @@ class DeepSpeechEvents(EventSource):
     """Epochs, validation and losses, with the heartbeat's estimate for the steps that are not yet flushed."""
 
     def __init__(self, pid: int, folder: str, first: Scalar, plan: Plan) -> None:
-        super().__init__(folder)
-        self._pid = pid
+        super().__init__(pid, folder)
         self._first = first
         self._folder_times: object = None
         self._measured = False
@@ -143,12 +144,12 @@ class DeepSpeechEvents(EventSource):
         missing = {
             f"{self.folder}/{name}": kind for name, kind in DEEPSPEECH_FOLDERS.items() if kind not in self._files
         }
-        statuses = (procfs.status_of(procfs.inside(self._pid, folder)) for folder in missing)
+        statuses = (procfs.status_of(procfs.inside(self.pid, folder)) for folder in missing)
         times = [status and status.st_mtime_ns for status in statuses]
         if times == self._folder_times:
             return
         self._folder_times = times
-        for link, name in procfs.event_files(self._pid).items():
+        for link, name in procfs.event_files(self.pid).items():
             if kind := missing.pop(os.path.dirname(name), None):
                 self._files[kind] = EventFile(link)
 

@@ -43,7 +43,6 @@ class PaneStream(Stream):
         self._seen: str | None = None
         self._activity: object = None
         self._due_t = float("-inf")
-        self._look.start(self._take_look)
 
     @property
     def catching_up(self) -> bool:
@@ -56,6 +55,8 @@ class PaneStream(Stream):
         return self._parse(self._look.take(ANSWER_S), t)
 
     def settle(self, timeout_s: float) -> None:
+        if self._seen is None and not self._look.busy:
+            self._look.start(self._take_look)
         self._look.wait(timeout_s)
         self._due_t = float("-inf")
 

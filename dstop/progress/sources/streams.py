@@ -5,6 +5,8 @@ from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from dstop.progress.sources.discovery import Identity, Outlet
 from dstop.progress.sources.stream import BEST_FIRST, Stream
 from dstop.records import Record
@@ -62,14 +64,17 @@ class Streams:
             stream.close()
 
     def _ranked(self) -> list[Stream]:
-        return sorted(self._streams.values(), key=lambda stream: BEST_FIRST.index(stream.kind))
+        return sorted(self._streams.values(), key=_rank)
 
     def _merge(self, t: float, read: Callable[[Stream], list[Record]]) -> list[Record]:
         batches = {stream: read(stream) for stream in self._ranked()}
         for stream, records in batches.items():
             if any(isinstance(record, Progress) and record.step is not None for record in records):
                 stream.stepped_t = t
+        former = self.lead
         self._choose_lead(t, list(batches))
+        if former and self.lead and self.lead is not former and not former.writers:
+            batches[self.lead] = as_new_run(batches[self.lead])
         merged: list[Record] = []
         # The lead goes first: what the others add, such as a loss or an error, belongs after its steps.
         for stream in sorted(batches, key=lambda stream: stream is not self.lead):
@@ -79,17 +84,10 @@ class Streams:
 
     def _choose_lead(self, t: float, ranked: list[Stream]) -> None:
         stepping = next((stream for stream in ranked if stream.stepped_t == t), None)
-        if stepping is None:
+        if stepping is None or stepping is self.lead:
             return
-        lead = self.lead
-        if lead is None:
+        if self.lead is None or self._has_retired(self.lead, t) or _rank(stepping) < _rank(self.lead):
             self.lead, self.first_step_t = stepping, t
-        elif (
-            stepping.kind == "log"
-            or self._has_retired(lead, t)
-            or BEST_FIRST.index(stepping.kind) < BEST_FIRST.index(lead.kind)
-        ):
-            self.lead = stepping
 
     @staticmethod
     def _has_retired(lead: Stream, t: float) -> bool:
@@ -111,3 +109,15 @@ class Streams:
         if len(self._printed) > REMEMBERED_LINES:
             self._printed.popitem(last=False)
         return first_seen_in is not stream
+
+
+def as_new_run(records: list[Record]) -> list[Record]:
+    """A script may start one trainer after another, and each counts its epochs afresh."""
+    for index, record in enumerate(records):
+        if isinstance(record, Progress):
+            return [*records[:index], replace(record, begins="run"), *records[index + 1 :]]
+    return records
+
+
+def _rank(stream: Stream) -> int:
+    return BEST_FIRST.index(stream.kind)
