@@ -119,9 +119,9 @@ class Gpus:
 
     def add(self, sample: GpuSample) -> None:
         t, before = sample.t, self.sampled_t
-        if before is not None and not t > before:
-            return
         begin = t - self._period_s if before is None or not self.is_fresh(t) else before
+        if not begin < t:
+            return
         self.sampled_t = t
         for index, reading in {reading.index: reading for reading in sample.readings}.items():
             if card := self.cards.get(index):

@@ -46,8 +46,10 @@ class Share:
         if not self._own:
             doubt = self._why_job_may_be_unlisted(job_is_listed, wsl)
             return self._unavailable(doubt, with_others=False) if doubt else self._measured()
-        if view.mig or wsl:
-            return self._unavailable(MIG if view.mig else WSL)
+        if view.mig:
+            return self._unavailable(MIG)
+        if wsl or self._looks_like_wsl(outsiders_hidden):
+            return self._unavailable(WSL)
         if any(pid in view.mps_clients for pid in self._own):
             return self._whole_card_if_alone(MPS, outsiders_hidden)
         if self._percents is None:
@@ -92,6 +94,10 @@ class Share:
         if wsl:
             return WSL
         return UNLISTED if not view.compute and self._has_unlisted_user() else None
+
+    def _looks_like_wsl(self, outsiders_hidden: bool) -> bool:
+        """Its kernel can be built under any name. In a container, some other drivers give no memory either."""
+        return self._percents is None and not any(self._listed.values()) and not outsiders_hidden
 
     def _has_unlisted_user(self) -> bool:
         explained = self._percents and self._percents.keys() <= self._view.graphics.keys()
