@@ -109,7 +109,6 @@ GETTER(GetDisplayMode, int, 0)
 
 #define UNSUPPORTED(name) int nvmlDevice##name(Handle *handle) { ENTER_CARD(handle); return NOT_SUPPORTED; }
 
-UNSUPPORTED(GetBAR1MemoryInfo)
 UNSUPPORTED(GetCudaComputeCapability)
 UNSUPPORTED(GetDecoderUtilization)
 UNSUPPORTED(GetDriverModel)
@@ -160,6 +159,8 @@ static uint64_t memory_in_use(const Handle *handle, const Card *card) {
 }
 
 typedef struct { uint64_t total, free, used; } Memory;
+
+GETTER(GetBAR1MemoryInfo, Memory, ((Memory){256 << 20, 251 << 20, 5 << 20}))
 
 int nvmlDeviceGetMemoryInfo(Handle *handle, Memory *out) {
     ENTER_CARD(handle);
