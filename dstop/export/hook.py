@@ -25,7 +25,7 @@ class FindingHook:
     It never holds dstop's terminal or pipes. What it printed, and that it failed, is passed to `tell` once it ends.
     """
 
-    def __init__(self, feed: Feed, command: str, tell: Callable[[str], object] = lambda message: None) -> None:
+    def __init__(self, feed: Feed, command: str, tell: Callable[[str], object]) -> None:
         self._feed, self._command, self._tell = feed, command, tell
         self._events = Events(feed.analysis)
         self._running: list[threading.Thread] = []

@@ -10,7 +10,6 @@ from dstop.records.sample import TICKS_PER_SECOND, Sample
 from dstop.text import printable
 from dstop.timeline.epochs import Epochs
 from dstop.timeline.figures import KIB, Figures
-from dstop.timeline.gpus import STALE_AFTER_S
 from dstop.timeline.timeline import Timeline
 
 Labels = Mapping[str, object]
@@ -100,7 +99,7 @@ def _levels(now: Figures) -> Iterator[Metric]:
 
 def _gpus(timeline: Timeline) -> Iterator[Metric]:
     gpus = timeline.gpus
-    if gpus.sampled_t is None or timeline.t - gpus.sampled_t > max(STALE_AFTER_S, 2 * timeline.interval_s):
+    if not gpus.is_fresh(timeline.t):
         return
     cards = gpus.cards.items()
 
