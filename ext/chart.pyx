@@ -8,11 +8,11 @@ from libc.stdlib cimport calloc, free
 
 cdef enum:
     BRAILLE = 0x2800
+    BLOCKS = 0x2580  # plus 1 to 8 eighths
     # A cell has one ink: that of the heaviest thing in it.
     BACKDROP_WEIGHT = 0
     FILL_WEIGHT = 1
-    DASH_WEIGHT = 2
-    EDGE_WEIGHT = 3
+    EDGE_WEIGHT = 2
 
 cdef uint8_t DOTS[2][4]  # by column, then from the bottom up
 DOTS[0][:] = [0x40, 0x04, 0x02, 0x01]
@@ -23,6 +23,10 @@ cdef struct Cell:
     Py_UCS4 glyph  # shown in place of the dots
     uint8_t dots
     uint8_t weight
+
+
+cdef inline int dotted_eighths(uint8_t dots) noexcept:
+    return 8 if dots & 0x09 else 6 if dots & 0x12 else 4 if dots & 0x24 else 2 if dots else 0
 
 
 def greatest(list values not None):
@@ -57,13 +61,17 @@ def averaged(list series not None):
 
 
 cdef class Chart:
+    """With `coarse`, areas are bars of eighth blocks: in a row or two those read better than dots."""
+
     cdef Py_ssize_t width, height
     cdef double low, high
+    cdef bint coarse
     cdef Cell *cells
 
-    def __cinit__(self, Py_ssize_t width, Py_ssize_t height, double low, double high):
+    def __cinit__(self, Py_ssize_t width, Py_ssize_t height, double low, double high, bint coarse=False):
         self.width, self.height = max(width, 0), max(height, 0)
         self.low, self.high = low, high if high > low else low + 1
+        self.coarse = coarse
         self.cells = <Cell *>calloc(self.width * self.height + 1, sizeof(Cell))
         if self.cells == NULL:
             raise MemoryError()
@@ -71,72 +79,96 @@ cdef class Chart:
     def __dealloc__(self):
         free(self.cells)
 
-    cdef inline Py_ssize_t level(self, object value) except -2:
-        """The row of dots that stands for a value, from the bottom; -1 for a gap."""
+    cdef inline Py_ssize_t level(self, object value, Py_ssize_t highest) except -2:
+        """A value on a scale from 0 to `highest`; -1 for a gap."""
         if value is None or self.height == 0:
             return -1
         cdef double share = (<double>value - self.low) / (self.high - self.low)
-        if isnan(share):
-            return -1
-        return <Py_ssize_t>(min(max(share, 0.0), 1.0) * (4 * self.height - 1) + 0.5)
+        return -1 if isnan(share) else <Py_ssize_t>(min(max(share, 0.0), 1.0) * highest + 0.5)
+
+    cdef inline Cell *cell(self, Py_ssize_t column, Py_ssize_t row_from_bottom) noexcept:
+        return self.cells + (self.height - 1 - row_from_bottom) * self.width + column
 
     cdef inline void dot(self, Py_ssize_t x, Py_ssize_t y, Py_UCS4 ink, uint8_t weight) noexcept:
-        cdef Cell *cell = self.cells + (self.height - 1 - y // 4) * self.width + x // 2
+        cdef Cell *cell = self.cell(x // 2, y // 4)
+        if cell.weight == BACKDROP_WEIGHT < weight:
+            cell.dots = 0
         cell.dots |= DOTS[x % 2][y % 4]
         if weight >= cell.weight:
             cell.ink, cell.weight = ink, weight
 
-    def area(self, list values not None, Py_UCS4 edge, Py_UCS4 fill):
-        """A line with every other dot under it lit."""
-        cdef Py_ssize_t x, y
-        for x in range(min(len(values), 2 * self.width)):
-            for y in range(x % 2, self.level(values[x]), 2):
-                self.dot(x, y, fill, FILL_WEIGHT)
-        self.line(values, edge)
+    cdef int bars(self, list values, Py_UCS4 ink, Py_ssize_t least) except -1:
+        """A bar that ends low in a cell that is taken only tints what is there, or leaves it be."""
+        cdef Py_ssize_t column, row, top, eighths, taken
+        # A coarse chart stops short of the top, so as not to run into the one above.
+        cdef Py_ssize_t highest = 8 * self.height - self.coarse
+        cdef Cell *cell
+        for column in range(min(len(values) // 2, self.width)):
+            top = max(self.level(values[2 * column], highest), self.level(values[2 * column + 1], highest))
+            if top < 0:
+                continue
+            top = max(top, least)
+            for row in range((top + 7) // 8):
+                cell, eighths = self.cell(column, row), min(top - 8 * row, 8)
+                taken = <int>cell.glyph - BLOCKS if cell.glyph else dotted_eighths(cell.dots)
+                if 2 * eighths > (taken if cell.weight else taken // 2):
+                    cell.glyph, cell.ink, cell.weight = <Py_UCS4>(BLOCKS + eighths), ink, EDGE_WEIGHT
+                elif 3 * eighths > taken and cell.weight:
+                    cell.ink = ink
+        return 0
 
-    def backdrop(self, list values not None, Py_UCS4 edge, Py_UCS4 fill):
-        """A fainter area, which gives way to all else."""
+    def area(self, list values not None, Py_UCS4 edge, Py_UCS4 fill):
+        cdef Py_ssize_t x, y, top
+        if self.coarse:
+            self.bars(values, fill, 1)
+            return
+        for x in range(min(len(values), 2 * self.width)):
+            top = self.level(values[x], 4 * self.height - 1)
+            for y in range(top):
+                self.dot(x, y, fill, FILL_WEIGHT)
+            if top >= 0:
+                self.dot(x, top, edge, EDGE_WEIGHT)
+
+    def backdrop(self, list values not None, Py_UCS4 ink):
+        """A sparse area. Draw it first: it gives way to all else."""
         cdef Py_ssize_t x, y, top
         for x in range(min(len(values), 2 * self.width)):
-            top = self.level(values[x])
-            if top >= 0:
-                self.dot(x, top, edge, DASH_WEIGHT)
-            if x % 2 == 0:
-                for y in range(2, top - 1, 4):
-                    self.dot(x, y, fill, BACKDROP_WEIGHT)
+            top = self.level(values[x], 4 * self.height - 1)
+            for y in range(x % 2, top + 1 if top > 0 else 0, 2):
+                self.dot(x, y, ink, BACKDROP_WEIGHT)
 
     def solid(self, list values not None, Py_UCS4 ink):
-        """An area with every dot lit, so that it stands out without colour too. It has no baseline."""
-        cdef Py_ssize_t x, y, top
-        for x in range(min(len(values), 2 * self.width)):
-            top = self.level(values[x])
-            for y in range(top + 1 if top > 0 else 0):
-                self.dot(x, y, ink, EDGE_WEIGHT)
+        """Bars over the foot of an area, which stand out without colour too."""
+        self.bars(values, ink, 0)
 
-    def line(self, list values not None, Py_UCS4 ink, bint dashed=False):
+    def line(self, list values not None, Py_UCS4 ink):
         cdef Py_ssize_t x, y, top, before = -1
         for x in range(min(len(values), 2 * self.width)):
-            top = self.level(values[x])
-            if top >= 0 and dashed:
-                if x % 2 == 0:
-                    self.dot(x, top, ink, DASH_WEIGHT)
-            elif top >= 0:
+            top = self.level(values[x], 4 * self.height - 1)
+            if top >= 0:
                 self.dot(x, top, ink, EDGE_WEIGHT)
-                if before >= 0:
-                    # The riser goes in the higher column, which keeps it on the edge of an area.
-                    for y in range(min(before, top) + 1, max(before, top)):
-                        self.dot(x if top > before else x - 1, y, ink, EDGE_WEIGHT)
+                for y in range(min(before, top) + 1, max(before, top) if before >= 0 else 0):
+                    self.dot(x if top > before else x - 1, y, ink, EDGE_WEIGHT)
             before = top
 
-    def rule(self, Py_ssize_t x, Py_UCS4 glyph, Py_UCS4 ink):
-        """A vertical line in column x, behind every line and in front of the shading."""
+    def dashes(self, list values not None, Py_UCS4 ink):
+        """A dashed line. Draw it last: it goes only where there is nothing else."""
+        cdef Py_ssize_t x, top
+        for x in range(0, min(len(values), 2 * self.width), 2):
+            top = self.level(values[x], 4 * self.height - 1)
+            if top >= 0 and not self.cell(x // 2, top // 4).ink:
+                self.dot(x, top, ink, EDGE_WEIGHT)
+
+    def rule(self, Py_ssize_t column, Py_UCS4 glyph, Py_UCS4 ink):
+        """A vertical line. It dims the shading that it crosses: cutting through would look like a gap."""
         cdef Cell *cell
-        cdef Py_ssize_t y
-        if 0 <= x < self.width:
-            for y in range(self.height):
-                cell = self.cells + y * self.width + x
-                if cell.weight < DASH_WEIGHT:
-                    cell.glyph, cell.ink = glyph, ink
+        cdef Py_ssize_t row
+        for row in range(self.height if 0 <= column < self.width else 0):
+            cell = self.cell(column, row)
+            if cell.weight < EDGE_WEIGHT:
+                cell.ink = ink
+                if not cell.dots:
+                    cell.glyph = glyph
 
     def text(self):
         """The rows as lines of inked text."""

@@ -25,6 +25,7 @@ class ChartPane(Pane):
     def paint(self, canvas: Canvas, layout: Layout) -> None:
         absence = self.subject.absence()
         reason = None if absence is None else text.printable(absence)
+        self.subject.coarse = layout.form == "rows"
         if layout.form == "rows":
             self._paint_row(canvas, layout, reason)
         else:
@@ -90,7 +91,7 @@ class ChartPane(Pane):
             if plot.rows > 1 and layout.form != "rows":
                 canvas.write(x - 1 - len(plot.bottom), y + plot.rows - 1, MUTED + plot.bottom)
             y += plot.rows
-        for column, mark in self.subject.marks() if rows > 1 else ():
+        for column, mark in self.subject.marks() if rows > 2 or self.name == "cpu" else ():
             if 0 <= column <= layout.cells - measure(mark):
                 canvas.write(x + column, top, mark)
         if (cursor := scene.cursor_column()) is not None:

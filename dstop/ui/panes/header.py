@@ -57,4 +57,4 @@ class HeaderPane(Pane):
             total = scene.epochs.total_epochs
             long.insert(0, f"epoch {strong(str(phase.epoch))}" + (f" of {total}" if total else ""))
             short = f"{MUTED}ep {strong(str(phase.epoch))} {short}"
-        return [DOT.join(filter(None, long)), short + of_total, short + steps]
+        return [DOT.join(filter(None, long)), short + (of_total if phase.total else long[-1]), short + steps]

@@ -9,9 +9,9 @@ from dstop.ui.panes.page import Page
 
 _LABEL_WIDTH = 11
 _LEGEND = (
-    (f"{GPU.line}⢕⢕{CPU.line}⢕⢕{MEMORY.line}⢕⢕{STEPS.line}⢕⢕", "the job"),
-    (f"{WARNING.fill}⣿⣿⣿⣿", "its sys time or swap"),
-    (f"{OTHER.line}⠒⠒⠒⠒", "other programs on the GPU"),
+    (f"{GPU.line}⣿⣿{CPU.line}⣿⣿{MEMORY.line}⣿⣿{STEPS.line}⣿⣿", "the job"),
+    (f"{WARNING.fill}████", "its sys time or swap"),
+    (f"{OTHER.line}⢕⢕⢕⢕", "other programs on the GPU"),
     (f"{OTHER.line}⠂⠂⠂⠂", "the best epoch; dev loss"),
     (f"{FRAME}┊", "an epoch begins"),
     (f"{WARNING.title}▾", "a spike in sys time"),

@@ -4,13 +4,14 @@ import math
 from bisect import bisect_left
 
 from dstop import text
-from dstop._ext.chart import Chart, greatest, stacked
+from dstop._ext.chart import greatest, stacked
 from dstop.timeline.history import MAX
 from dstop.ui.fit import flowed, labelled, spread, strong
-from dstop.ui.ink import CPU, MUTED, PLAIN, WARNING
+from dstop.ui.ink import CPU, MUTED, OTHER, PLAIN, WARNING
 from dstop.ui.subjects.subject import Gauge, Plot, Subject, bars, gauges, round_top, share_of
 
 _WIDEST_BAR = 6
+_NOTABLE_CORE_PERCENT = 10
 
 
 class CpuSubject(Subject):
@@ -35,9 +36,9 @@ class CpuSubject(Subject):
         total = stacked(system, self.scene.trace("user_cores"))
         ceiling = self._ceiling()
         top = round_top(min(greatest(total), ceiling or math.inf), 1, ceiling)
-        chart = Chart(self.scene.window.cells, rows, 0, top)
-        chart.solid(system, WARNING.fill)
+        chart = self.blank_chart(rows, top)
         chart.area(total, CPU.line, CPU.fill)
+        chart.solid(system, WARNING.fill)
         return [Plot(chart, rows, f"{top:.3g}" if top < 1000 else f"{top:.0f}")]
 
     def marks(self) -> list[tuple[int, str]]:
@@ -100,5 +101,7 @@ class CpuSubject(Subject):
         if not percents or width < 1 or rows < 1:
             return []
         group = math.ceil(len(percents) / width)
-        shares = [max(percents[first : first + group]) / 100 for first in range(0, len(percents), group)]
-        return [WARNING.fill + line for line in bars(shares, rows, min((width + 1) // len(shares), widest))]
+        busiest = [max(percents[first : first + group]) for first in range(0, len(percents), group)]
+        eighths = tuple(max(1, round(percent * rows * 8 / 100)) for percent in busiest)  # a foot shows a zero
+        ink = WARNING.fill if max(busiest) >= _NOTABLE_CORE_PERCENT else OTHER.fill
+        return [ink + line for line in bars(eighths, rows, min((width + 1) // len(eighths), widest))]

@@ -65,12 +65,8 @@ class GpuSubject(Subject):
         cards = self.scene.cards
         if len(cards) == 1 or rows < len(cards):
             return [Plot(self._chart(cards, rows), rows, "100%")]
-        each, spare = divmod(rows, len(cards))
-        heights = [each + (place < spare) for place in range(len(cards))]
-        return [
-            Plot(self._chart([card], height), height, _card_label(card), "")
-            for card, height in zip(cards, heights, strict=True)
-        ]
+        each = rows // len(cards)
+        return [Plot(self._chart([card], each), each, f"GPU{card.gpu.device.index:2}", "") for card in cards]
 
     def notes(self, width: int) -> list[str]:
         cards = self.scene.cards
@@ -110,15 +106,15 @@ class GpuSubject(Subject):
             limit_w = (card.gpu.device.power_limit_mw or 0) / 1000
             power = f"{figures.power_w:.0f} of {limit_w:.0f} W" if limit_w else f"{figures.power_w:.0f} W"
             rows.append(Gauge("power", share_of(figures.power_w, limit_w), power, GPU.line))
-        return gauges(width, rows, 19) + flowed(width, _health(card))
+        return gauges(width, rows, 16) + flowed(width, _health(card))
 
     def _chart(self, cards: list[Card], rows: int) -> Chart:
-        chart = Chart(self.scene.window.cells, rows, 0, 100)
+        chart = self.blank_chart(rows, 100)
         job = self._trace(cards, "job_percent")
         if any(card.figures.job_percent is None for card in cards):
-            chart.backdrop(self._trace(cards, "percent"), OTHER.line, OTHER.fill)
+            chart.backdrop(self._trace(cards, "percent"), OTHER.line)
         elif greatest(others := self._trace(cards, "others_percent")) >= 1:
-            chart.backdrop(stacked(job, others), OTHER.line, OTHER.fill)
+            chart.backdrop(stacked(job, others), OTHER.line)
         chart.area(job, GPU.line, GPU.fill)
         return chart
 
@@ -187,10 +183,6 @@ def _share(card: Card) -> str:
     if card.figures.job_percent is None:
         return f"{MUTED}{text.percent(card.figures.percent)}{PLAIN}"
     return "~" * bool(card.reading and card.reading.basis == "inferred") + text.percent(card.figures.job_percent)
-
-
-def _card_label(card: Card) -> str:
-    return f"GPU{card.gpu.device.index}"
 
 
 def _card_line(width: int, card: Card) -> str:

@@ -34,8 +34,8 @@ def _draw(scene: Scene, width: int, rows: int) -> list[str]:
     begin, end = train[0][0], max(train[-1][0], dev[-1][0] if dev else train[0][0])
     positions = [begin + (end - begin) * dot / max(2 * cells - 1, 1) for dot in range(2 * cells)]
     chart = Chart(cells, rows, low, high)
-    chart.line(_sampled(dev, positions), OTHER.line, dashed=True)
     chart.line(_sampled(train, positions), STEPS.line)
+    chart.dashes(_sampled(dev, positions), OTHER.line)
     lines = chart.text().split("\n")
     if not labels:
         return [lines[0] + PLAIN]

@@ -1,10 +1,10 @@
 """The job's memory against its limit, swap, swap traffic and pressure."""
 
 from dstop import text
-from dstop._ext.chart import Chart, greatest
+from dstop._ext.chart import greatest
 from dstop.timeline.history import MAX
 from dstop.ui.fit import DOT, first_that_fits, flowed, labelled, paragraph, strong
-from dstop.ui.ink import CRITICAL, MEMORY, MUTED, PLAIN, WARNING
+from dstop.ui.ink import CRITICAL, MEMORY, MUTED, OTHER, PLAIN, WARNING
 from dstop.ui.subjects.subject import Gauge, Plot, Subject, gauges, inset, round_top, share_of, short_size
 
 _MIB = 1024**2
@@ -35,9 +35,9 @@ class MemorySubject(Subject):
         resident, swapped = self.scene.trace("resident_bytes", MAX), self.scene.trace("job_swap_bytes", MAX)
         limit = self.scene.figures.limit_bytes or self.scene.timeline.latest.limit_bytes
         top = round_top(greatest(resident), 16 * _MIB, limit)
-        chart = Chart(self.scene.window.cells, rows, 0, top)
-        chart.solid(swapped, WARNING.fill)
+        chart = self.blank_chart(rows, top)
         chart.area(resident, MEMORY.line, MEMORY.fill)
+        chart.solid(swapped, WARNING.fill)
         return [Plot(chart, rows, short_size(top).replace(".0", ""))]
 
     def notes(self, width: int) -> list[str]:
@@ -53,7 +53,7 @@ class MemorySubject(Subject):
         if figures.swap_total_bytes:
             amounts.append(("swap", figures.swap_used_bytes, figures.swap_total_bytes, WARNING.fill))
         meters = [Gauge(label, share_of(used, of), text.size_of(used, of), ink) for label, used, of, ink in amounts]
-        lines = gauges(width, meters, 19)
+        lines = gauges(width, meters, 16)
         lines += flowed(width, [self._traffic(width) or self._no_swap()])
         pressure = self._pressure(width)
         shared = self.scene.missing("shared-memory")
@@ -66,7 +66,8 @@ class MemorySubject(Subject):
         if room < 2:
             return [*lines, pressure]
         stalled = self.scene.trace("memory_pressure_percent", MAX, window=self.scene.view.window(width))
-        return lines + inset(width, room, pressure, stalled, WARNING, 100, "100%")
+        hue = WARNING if greatest(stalled) >= _NOTABLE_PRESSURE_PERCENT else OTHER
+        return lines + inset(width, room, pressure, stalled, hue, 100, "100%")
 
     def _is_limited(self) -> bool:
         sample, limit = self.scene.timeline.sample, self.scene.figures.limit_bytes

@@ -6,7 +6,7 @@ from bisect import bisect_left
 
 from dstop import text
 from dstop._ext.canvas import measure
-from dstop._ext.chart import Chart, greatest
+from dstop._ext.chart import greatest
 from dstop.ui.fit import DOT, clipped, flowed, joined, labelled, meter, strong
 from dstop.ui.ink import CRITICAL, MUTED, OTHER, PLAIN, STEPS
 from dstop.ui.scene import Scene
@@ -51,9 +51,9 @@ class StepsSubject(Subject):
     def plots(self, rows: int) -> list[Plot]:
         rate, reference = self.scene.trace("steps_per_s"), self.scene.trace("reference_steps_per_s")
         top = decimal_top(max(greatest(rate), greatest(reference)))
-        chart = Chart(self.scene.window.cells, rows, 0, top)
-        chart.line(reference, OTHER.line, dashed=True)
+        chart = self.blank_chart(rows, top)
         chart.area(rate, STEPS.line, STEPS.fill)
+        chart.dashes(reference, OTHER.line)
         return [Plot(chart, rows, f"{top / 1000:g}k" if top >= 1000 else f"{top:g}")]
 
     def marks(self) -> list[tuple[int, str]]:
@@ -62,7 +62,7 @@ class StepsSubject(Subject):
     def notes(self, width: int) -> list[str]:
         loss, *rest = self._losses()
         curve = loss_chart(self.scene, min(width - 12, 16), 1)
-        return [joined(width, [loss, *curve], " "), self._time_left(), *rest, *self.asides()[-1:]]
+        return [joined(width, [loss, *curve], " "), self._time_left(), *rest]
 
     def details(self, width: int, rows: int) -> list[str]:
         left, losses = self._time_left(), self._losses()

@@ -1,11 +1,11 @@
 """What a subject is, and the pieces that the four share."""
 
 import math
+from functools import lru_cache
 from typing import NamedTuple
 
 from dstop import text
-from dstop._ext.canvas import measure
-from dstop._ext.chart import Chart, greatest
+from dstop._ext.chart import Chart
 from dstop.ui.fit import flowed, meter, spread
 from dstop.ui.ink import MUTED, PLAIN, Hue
 from dstop.ui.scene import Scene
@@ -38,6 +38,7 @@ class Subject:
 
     def __init__(self, scene: Scene) -> None:
         self.scene = scene
+        self.coarse = False  # whether the charts are sparklines
 
     def absence(self) -> str | None:
         """Why there is nothing to chart."""
@@ -66,6 +67,9 @@ class Subject:
     def details(self, width: int, rows: int) -> list[str]:
         """Lines, for when there is plenty."""
         raise NotImplementedError
+
+    def blank_chart(self, rows: int, top: float) -> Chart:
+        return Chart(self.scene.window.cells, rows, 0, top, coarse=self.coarse or rows == 1)
 
     def lines(self, width: int, rows: int) -> list[str]:
         lines = self.details(width, rows) if rows >= self.fewest_detail_rows else flowed(width, self.notes(width))
@@ -96,21 +100,22 @@ def share_of(part: float | None, whole: float | None) -> float | None:
 
 
 def gauges(width: int, rows: list[Gauge], figure_width: int) -> list[str]:
-    """Labels, meters and figures in columns. The figures' width is fixed so that the meters do not jitter."""
+    """Labels, meters and figures in columns. Figures get at least `figure_width`, so that the meters hold still."""
+    figure_width = max(figure_width, *(len(row.figure) for row in rows))
     label_width = max((len(row.label) for row in rows), default=0)
     meter_width = width - label_width - figure_width - 2
     lines = []
     for row in rows:
         left = f"{MUTED}{row.label:{label_width}} "
-        if row.share is not None and meter_width >= _SHORTEST_METER and measure(row.figure) <= figure_width:
+        if row.share is not None and meter_width >= _SHORTEST_METER:
             left += meter(meter_width, row.share, row.ink)
         lines.append(spread(width, left.rstrip(), row.figure))
     return lines
 
 
-def bars(shares: list[float], rows: int, each: int = 1) -> list[str]:
-    """Upright bars with a foot, so that a zero shows. Wide ones are set apart."""
-    eighths = [max(1, round(share * 8 * rows)) for share in shares]
+@lru_cache(maxsize=8)
+def bars(eighths: tuple[int, ...], rows: int, each: int) -> list[str]:
+    """Upright bars, `each` columns apart."""
     thick, gap = max(each - 1, 1), " " if each > 1 else ""
     return [
         gap.join([_BARS[min(max(level - 8 * row, 0), 8)] * thick for level in eighths]) for row in reversed(range(rows))
@@ -119,6 +124,6 @@ def bars(shares: list[float], rows: int, each: int = 1) -> list[str]:
 
 def inset(width: int, rows: int, heading: str, values: Trace, hue: Hue, top: float, scale: str) -> list[str]:
     """A small chart under a heading, over the same stretch of time as the large ones."""
-    chart = Chart(width, rows - 1, 0, top or greatest(values))
+    chart = Chart(width, rows - 1, 0, top, coarse=rows == 2)
     chart.area(values, hue.line, hue.fill)
     return [spread(width, heading, f"{MUTED}0–{scale}{PLAIN}"), *chart.text().split("\n")]
