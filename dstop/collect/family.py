@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 from dstop._ext.census import Census, Entry
 from dstop._ext.job import Job
@@ -29,9 +29,11 @@ class Family:
         self._searched_t = 0.0
 
     def begin(self, root: Entry) -> list[int]:
+        if not self._job.add(root.pid, root.start_ticks):
+            return []
         self.roots.add(root.pid)
         self._members[root.pid] = root
-        return [root.pid, *self._search()] if self._job.add(root.pid, root.start_ticks) else []
+        return [root.pid, *self._search()]
 
     def adopt(self, t: float, forks: int) -> list[int]:
         """The pids of new members. `forks` is the machine's count."""
@@ -51,11 +53,6 @@ class Family:
         self._members.pop(pid, None)
         self.roots.discard(pid)
 
-    def expel(self, pids: Iterable[int]) -> None:
-        for pid in pids:
-            self._job.remove(pid)
-            self.forget(pid)
-
     def _new_pids(self, before: int) -> list[int]:
         now = self._last_pid = self._census.last_pid() or before
         late = self._late
@@ -67,7 +64,7 @@ class Family:
 
     def _search(self) -> list[int]:
         """From scratch: down the kernel's lists of children where it has them, else through all processes."""
-        if self._is_root or not os.path.exists("/proc/thread-self/children"):
+        if self._is_root or not procfs.can_open("/proc/thread-self/children"):
             return self._admit(self._census.read(procfs.list_numbers("/proc")))
         pids = list(self._members)
         seen = set(pids)

@@ -19,6 +19,14 @@ def read_text(path: str) -> str:
     return read_bytes(path).decode(errors="replace")
 
 
+def can_open(path: str) -> bool:
+    try:
+        os.close(os.open(path, os.O_RDONLY))
+    except OSError:
+        return False
+    return True
+
+
 def list_numbers(folder: str) -> list[int]:
     try:
         return [int(name) for name in os.listdir(folder) if name.isdigit()]

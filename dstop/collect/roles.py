@@ -45,6 +45,9 @@ class Roles:
     def command(self, pid: int) -> tuple[str, ...]:
         return self._programs[pid].command
 
+    def only_shells(self) -> bool:
+        return all(programs.program(self.command(pid)) in programs.SHELLS for pid in self._processes)
+
     def monitors(self, watched: int) -> list[int]:
         """Other copies of dstop and their helpers, which are no part of the job."""
         tops = [pid for pid in self._processes if pid != watched and programs.is_monitor(self.command(pid))]

@@ -4,7 +4,6 @@ Only smaps tells, and reading it stalls the process for about 12 ms a GiB. So it
 a fork is taken to share what it had when first seen, and copies of a program to share their libraries.
 """
 
-import os
 import re
 import time
 from collections import Counter, defaultdict
@@ -13,6 +12,7 @@ from functools import partial
 from typing import NamedTuple
 
 from dstop._ext.job import Job, Process
+from dstop.collect import procfs
 from dstop.collect.errand import Errand
 
 GIB_IN_KIB = 1024**2
@@ -114,7 +114,7 @@ def read_pages(pid: int, proc: str = "/proc") -> Pages | None:
     rollup = f"{proc}/{pid}/smaps_rollup"
     sums: Counter[bytes] = Counter()
     try:
-        with open(rollup if os.path.exists(rollup) else f"{proc}/{pid}/smaps", "rb") as file:
+        with open(rollup if procfs.can_open(rollup) else f"{proc}/{pid}/smaps", "rb") as file:
             while chunk := file.read(_CHUNK) + file.readline(_CHUNK):
                 for name, kib in _FIELD.findall(b"\n" + chunk):
                     sums[name] += int(kib)

@@ -61,7 +61,7 @@ def _shared_memory(pid: int, own: bool) -> Signal:
     if not own:
         return _forbidden(key, title, ", so shared pages are estimated")
     for name in ("smaps_rollup", "smaps"):
-        if os.path.exists(f"/proc/{pid}/{name}"):
+        if procfs.can_open(f"/proc/{pid}/{name}"):
             return Signal(key, title, True, f"from {name}, read seldom")
     return Signal(key, title, False, "this kernel has no smaps, so shared pages are estimated")
 

@@ -25,8 +25,7 @@ class Survey(NamedTuple):
     monitors: list[int]
     lead: int | None
     trainer: int
-    cgroups: Cgroups
-    facts: Facts | None  # None: there is nothing better to say than was said
+    details: tuple[Facts, Cgroups] | None = None  # None: there is nothing better to say than was said
 
 
 class Surveyor:
@@ -73,22 +72,22 @@ class Surveyor:
             roles = Roles(processes, known)
         lead = roles.lead(roots, self._lead)
         if lead is None and self._lead is not None:  # the trainer has gone, or the wrapper above it
-            return Survey(known, monitors, self._lead, self._lead, Cgroups(), None)
+            return Survey(known, monitors, self._lead, self._lead)
         self._lead = lead
         pid = roles.trainer(lead) if lead else processes[0].pid
         trainer = next(process for process in processes if process.pid == pid)
-        if not thorough and _key(trainer) == self._described:
-            return Survey(known, monitors, lead, pid, Cgroups(), None)
+        is_due = thorough or _key(trainer) != self._described
+        return Survey(known, monitors, lead, pid, self._describe(trainer) if is_due else None)
 
-        cgroups = locate(pid)
-        command = procfs.command(pid) or roles.command(pid)
-        job = job_facts(self._pid, trainer, command, self._age_s, cgroups.memory.path)
-        missing = {signal.key: signal.detail for signal in self._check(pid, cgroups) if not signal.seen}
+    def _describe(self, trainer: Process) -> tuple[Facts, Cgroups] | None:
+        command, cgroups = procfs.command(trainer.pid), locate(trainer.pid)
+        job = job_facts(self._pid, trainer, command or (trainer.comm,), self._age_s, cgroups.memory.path)
+        missing = {signal.key: signal.detail for signal in self._check(trainer.pid, cgroups) if not signal.seen}
         # What was read of a process on its way out is full of holes.
-        if self._described and not procfs.command(pid):
-            return Survey(known, monitors, lead, pid, Cgroups(), None)
+        if self._described and not procfs.command(trainer.pid):
+            return None
         self._described = _key(trainer)
-        return Survey(known, monitors, lead, pid, cgroups, Facts(0.0, job, host_facts(), missing))
+        return Facts(0.0, job, host_facts(), missing), cgroups
 
     def _read_programs(self, processes: Sequence[Process]) -> dict[int, Program]:
         read = {key: self._programs.get(key) or read_program(key[0]) for key in _with_own_program(processes)}

@@ -1,0 +1,135 @@
+"""The job's processes from their birth to their end."""
+
+import os
+import resource
+import select
+import time
+from collections.abc import Callable, Iterable
+
+from dstop._ext.census import Census, Entry
+from dstop._ext.job import Job, Process
+from dstop.collect import procfs
+from dstop.collect.ending import Ending
+from dstop.collect.exits import Exits
+from dstop.collect.family import Family
+from dstop.errors import DstopError
+
+# Shares of the descriptor limit: 128 processes fit within 1,024, and leave room for the rest of dstop.
+HELD_FILES_SHARE, PIDFDS_SHARE, MOST_DESCRIPTORS = 0.4, 0.15, 8192
+# Where a status shows only while the process is torn down, look this often; more often when memory is nearly gone.
+GLANCE_S, URGENT_GLANCE_S = 0.25, 0.02
+
+
+class Members:
+    """`on_change` gets the live processes whenever one comes, goes, or becomes something else."""
+
+    def __init__(self, pid: int, slurm_job: str | None, on_change: Callable[[list[Process]], None]) -> None:
+        self._census = Census()
+        self.root = _find_process(self._census, pid)
+        limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        descriptors = min(limit, MOST_DESCRIPTORS) if limit > 0 else MOST_DESCRIPTORS
+        self.job = Job(int(descriptors * HELD_FILES_SHARE))
+        self.exits = Exits(int(descriptors * PIDFDS_SHARE))
+        self.ending = Ending()
+        self.processes: list[Process] = []
+        self.pids: list[int] = []
+        self.lead: int | None = None  # the topmost process below any wrappers
+        self._family = Family(self.job, self._census, _task_finder(self._census, slurm_job))
+        self._on_change = on_change
+        self._changes = -1
+
+    @property
+    def roots(self) -> set[int]:
+        return self._family.roots
+
+    @property
+    def ended(self) -> bool:
+        """Orphaned workers do not keep a job alive, but a trainer that outlives its wrapper does."""
+        return not self._family.roots and self.lead not in self.pids
+
+    def begin(self) -> None:
+        self._follow(self._family.begin(self.root))
+
+    def adopt(self, t: float, forks: int) -> None:
+        self._follow(self._family.adopt(t, forks))
+
+    def expel(self, pids: Iterable[int]) -> None:
+        for pid in pids:
+            self.job.remove(pid)
+            self._family.forget(pid)
+            self.exits.forget(pid)
+        self._note_changes()
+
+    def note_ends(self) -> None:
+        """Call after the job has been read."""
+        self.exits.listen()
+        for pid, status in self.job.take_ends():
+            is_root, is_lead = pid in self._family.roots, pid == self.lead
+            ended = self.exits.conclude(pid, status, patient=is_root or is_lead)
+            self.ending.add(time.monotonic(), ended, is_root=is_root, is_lead=is_lead)
+            self._family.forget(pid)
+        self._note_changes()
+
+    def wait(self, timeout_s: float, wake_fd: int, *, memory_is_low: bool) -> None:
+        """Sleep, but catch the status of any process that ends meanwhile."""
+        deadline = time.monotonic() + timeout_s
+        waiter = select.poll()
+        waiter.register(wake_fd, select.POLLIN)
+        waiter.register(self.exits, select.POLLIN)
+        if self.exits.is_sure:
+            step_s = timeout_s if self.exits.has_pidfd else GLANCE_S
+        else:
+            step_s = URGENT_GLANCE_S if memory_is_low else GLANCE_S
+        while not self.ended and (left_s := deadline - time.monotonic()) > 0:
+            ready = dict(waiter.poll(1000 * min(left_s, step_s)))
+            if wake_fd in ready or (not ready and left_s <= step_s):
+                return
+            for pid in self.exits.take_ended() if ready else self._worth_a_glance(memory_is_low):
+                self.job.glance(pid)
+            self.note_ends()
+
+    def close(self) -> None:
+        self.exits.close()
+        self.job.close()
+        self._census.close()
+
+    def _follow(self, new_pids: list[int]) -> None:
+        for pid in new_pids:
+            self.exits.follow(pid)
+        self._note_changes()
+
+    def _note_changes(self) -> None:
+        if self.job.changes != self._changes:
+            self._changes = self.job.changes
+            self.processes = self.job.processes()
+            self.pids = [process.pid for process in self.processes]
+            self._on_change(self.processes)
+
+    def _worth_a_glance(self, memory_is_low: bool) -> set[int]:
+        """The root, the lead and, when the OOM killer is near, the process that it would choose."""
+        pids = {self.root.pid, self.lead or self.root.pid}
+        if memory_is_low and self.processes:
+            pids.add(max(self.processes, key=lambda process: process.anonymous_kib).pid)
+        return pids
+
+
+def _find_process(census: Census, pid: int) -> Entry:
+    """A thread's id stands for its process."""
+    process_id = int(procfs.status(pid).get("Tgid", [pid])[0])
+    if process_id == os.getpid():
+        raise DstopError(f"process {pid} is this dstop itself")
+    if entries := census.read([process_id]):
+        return entries[0]
+    try:
+        os.getpgid(pid)
+    except OSError:
+        raise DstopError(f"there is no process {pid}") from None
+    raise DstopError(f"process {pid} is hidden from this user in /proc")
+
+
+def _task_finder(census: Census, slurm_job: str | None) -> Callable[[Entry], bool] | None:
+    if slurm_job is None:
+        return None
+    from dstop.collect.slurm import step_of
+
+    return lambda entry: step_of(census, entry, slurm_job) is not None
