@@ -23,6 +23,18 @@ NOTABLE_WORDS = (
     "finished",
     "stopped",
     "infinite",
+    "interrupt",
+    "illegal",
+    "exceeded",
+    "timed out",
+    "cudnn",
+    "nvidia",
+    "convolution",
+    "term_",
+    "space left",
+    "open files",
+    "ancdata",
+    "shm",
 )
 
 

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from itertools import pairwise
 
 from dstop import text
 from dstop.timeline.timeline import Timeline
@@ -17,14 +18,14 @@ def batch_setting(timeline: Timeline) -> tuple[str | None, int] | None:
     if plan and plan.batch_size and plan.batch_size > 0:
         return plan.batch_flag, plan.batch_size
     words = [part for word in timeline.facts.job.command for part in word.split("=", 1)] if timeline.facts else []
-    for flag, value in reversed(list(zip(words, words[1:], strict=False))):
+    for flag, value in reversed(list(pairwise(words))):
         if _BATCH_FLAG.fullmatch(flag) and re.fullmatch(r"[1-9][0-9]{0,8}", value):
             return flag, int(value)
     return None
 
 
 def with_batch_size(flag: str | None, size: int) -> str:
-    return f"{quoted(flag)} {size}" if flag else f"a batch size of {size}"
+    return f"`{quoted(flag)} {size}`" if flag else f"a batch size of {size}"
 
 
 def smaller_batch(timeline: Timeline) -> str:

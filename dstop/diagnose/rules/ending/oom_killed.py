@@ -1,0 +1,164 @@
+"""oom-killed: the kernel killed the job, or one of its workers, for lack of memory. A SIGKILL alone is no proof."""
+
+import re
+from itertools import pairwise
+from typing import NamedTuple
+
+from dstop import text
+from dstop.diagnose.rules.advice import smaller_batch
+from dstop.diagnose.rules.clues.kind import Kind
+from dstop.diagnose.rules.ending.exit import Exit
+from dstop.diagnose.rules.ending.oom_counters import OomCounters, Rise, is_exhausted, is_large, limit_binds
+from dstop.diagnose.rules.ending.oom_log import KernelLog
+from dstop.diagnose.rules.scene import last_memory
+from dstop.diagnose.thresholds import ending as limits
+from dstop.records.finding import Finding
+from dstop.timeline.figures import KIB
+from dstop.timeline.timeline import Timeline
+
+ASK_KERNEL_LOG = "Ask the kernel's log: `journalctl -k | dstop report LOG-OR-RECORDING --kernel-log -`."
+
+
+class Proof(NamedTuple):
+    certain: bool
+    at_limit: bool  # a cgroup's limit was reached, and not the machine's
+    evidence: str
+    worker_t: float | None = None  # when, if it was a worker that was killed
+    held_bytes: float | None = None
+
+
+class OomKills:
+    def __init__(self) -> None:
+        self.counters = OomCounters()
+        self.kernel_log = KernelLog()
+
+    def __bool__(self) -> bool:
+        """Whether anything speaks of an OOM kill."""
+        return self.counters.rise is not None or bool(self.kernel_log.kills)
+
+    def explain(self, end: Exit) -> Finding | None:
+        proofs = [self._from_kernel_log(end), _from_scheduler(end), self._from_counters(end), self._from_levels(end)]
+        standing = [proof for proof in proofs if proof and _still_matters(proof, end)]
+        if not standing:
+            return None
+        return _finding(max(standing, key=lambda proof: proof.certain), [proof.evidence for proof in standing], end)
+
+    def _from_kernel_log(self, end: Exit) -> Proof | None:
+        match = self.kernel_log.match(end)
+        if match is None:
+            return None
+        line, timeline = match.kill.line, end.timeline
+        held = re.search(r"anon-rss:(\d{1,15})kB", line.line)
+        roots = [process.pid for process in (timeline.facts and timeline.facts.job, timeline.end) if process]
+        worker_t = None
+        if match.certain and roots and line.pid not in roots:
+            worker_t = next((worker.t for worker in timeline.worker_ends if worker.pid == line.pid), line.t)
+        return Proof(match.certain, match.kill.at_limit, line.quote, worker_t, int(held[1]) * KIB if held else None)
+
+    def _from_counters(self, end: Exit) -> Proof | None:
+        rise, timeline = self.counters.rise, end.timeline
+        if rise is None or self.kernel_log.blames_another(end, rise.t):
+            return None
+        large = is_large(rise.before)
+        if not rise.in_cgroup and not large and is_exhausted(rise.before):
+            return None  # the memory was another process's
+        lead_s = max(limits.OOM_TEARDOWN_S if large else limits.OOM_COUNTER_LEAD_S, 1.5 * timeline.interval_s)
+        whose = "the job's cgroup" if rise.in_cgroup else "the machine"
+        evidence = f"The count of OOM kills in {whose} rose at that moment."
+
+        if _may_be_sigkill(end) and timeline.t - rise.t <= lead_s and (large or not _has_outlived(rise, timeline)):
+            return Proof(end.status_signal is not None and (rise.in_cgroup or large), rise.at_limit, evidence)
+        for worker in timeline.worker_ends:
+            if worker.signal == "SIGKILL" and -limits.OOM_COUNTER_LEAD_S <= worker.t - rise.t <= lead_s:
+                return Proof(
+                    rise.in_cgroup or large, rise.at_limit, f"Worker {worker.pid} died of SIGKILL. {evidence}", worker.t
+                )
+        # On old kernels a worker is often reaped before its status can be read.
+        was_reported = end.signal == "SIGKILL" and end.status_signal is None
+        if _lost_a_worker(rise, timeline) or (was_reported and timeline.t - rise.t <= limits.OOM_REPORT_LAG_S):
+            return Proof(False, rise.at_limit, f"The job lost a process. {evidence}", rise.t)
+        return None
+
+    def _from_levels(self, end: Exit) -> Proof | None:
+        """Kernels before 4.13 do not count OOM kills."""
+        timeline = end.timeline
+        if self.counters.exist or timeline.end is None or not (_may_be_sigkill(end) or end.signal == "SIGKILL"):
+            return None
+        step_s = max(timeline.interval_s, limits.LAST_MEMORY_S / 20)
+        moments = (timeline.history.at(timeline.t - step * step_s) for step in range(20, 0, -1))
+        last = [figures for figures in (*moments, timeline.latest) if figures and figures.headroom_bytes is not None]
+        headrooms = [figures.headroom_bytes or 0 for figures in last]
+        fall = max((earlier - later for earlier, later in pairwise(headrooms)), default=0)
+        if not any(is_large(figures) and is_exhausted(figures, limits.GROWTH_INTERVALS * fall) for figures in last):
+            return None
+        evidence = "Memory was all but used up, and this kernel does not count OOM kills."
+        return Proof(False, limit_binds(timeline.latest, timeline.sample), evidence)
+
+
+def _from_scheduler(end: Exit) -> Proof | None:
+    line = end.line(Kind.SCHEDULER_OOM)
+    if line is None or (line.origin == "history" and end.timeline.end is None):
+        return None
+    return Proof(True, True, line.quote)
+
+
+def _may_be_sigkill(end: Exit) -> bool:
+    last = end.timeline.end
+    is_unknown = last is not None and last.code is None and last.signal is None
+    return end.status_signal == "SIGKILL" or (is_unknown and not end.line(Kind.FINISHED, Kind.EXCEPTION))
+
+
+def _has_outlived(rise: Rise, timeline: Timeline) -> bool:
+    """A small job dies at once, so one that was sampled whole after the kill was not its victim."""
+    sample, resident = timeline.sample, timeline.latest.resident_bytes
+    if sample is None or resident is None or sample.t < rise.t:
+        return False
+    return sample.t > rise.t or (not rise.in_cgroup and resident >= (rise.before.resident_bytes or 0) > 0)
+
+
+def _lost_a_worker(rise: Rise, timeline: Timeline) -> bool:
+    before, after = rise.before, timeline.history.at(min(rise.t + limits.OOM_COUNTER_LEAD_S, timeline.t))
+    if after is None or not before.limit_bytes or (timeline.end and timeline.t - rise.t <= limits.OOM_COUNTER_LEAD_S):
+        return False
+    freed = (before.resident_bytes or 0) - (after.resident_bytes or 0)
+    return (before.processes or 0) > 1 and freed >= limits.LOST_WORKER_SHARE * before.limit_bytes
+
+
+def _still_matters(proof: Proof, end: Exit) -> bool:
+    """A worker's death explains an end that follows soon. A job that goes on without it is told for a while."""
+    if proof.worker_t is None:
+        return True
+    since_s = end.timeline.t - proof.worker_t
+    if end.timeline.end is None:
+        return since_s <= limits.WORKER_OOM_SHOWN_S
+    return since_s <= (limits.OOM_COUNTER_LEAD_S if end.code == 0 else limits.WORKER_OOM_SHOWN_S)
+
+
+def _finding(proof: Proof, evidence: list[str], end: Exit) -> Finding:
+    timeline = end.timeline
+    peak = timeline.history.greatest("resident_bytes", timeline.t - limits.OOM_TEARDOWN_S, timeline.t)
+    held = max(proof.held_bytes or 0, peak or 0)
+    why = "its memory limit was reached" if proof.at_limit else "the machine ran out of memory"
+    if held and proof.worker_t is None:
+        why += f"; it held {text.size_of(held, timeline.latest.limit_bytes)}"
+    elif timeline.latest.limit_bytes:
+        why += f" ({text.size(timeline.latest.limit_bytes)})"
+
+    advice = f"{smaller_batch(timeline)}, or use fewer loader workers."
+    if proof.at_limit:
+        under_slurm = (timeline.facts and timeline.facts.job.slurm_job) or end.line(Kind.SCHEDULER_OOM)
+        advice += f" Or raise the limit: `{'sbatch --mem=' if under_slurm else 'docker run --memory='}SIZE`."
+    else:
+        advice += " To see what else holds memory: `ps -eo rss,pid,comm --sort=-rss | head`."
+    likely = "" if proof.certain else "likely "
+    is_worker = proof.worker_t is not None
+    return end.finding(
+        "oom-killed",
+        f"{'a worker was ' if is_worker else ''}{likely}killed by the OOM killer",
+        why,
+        advice,
+        *evidence,
+        *(last_memory(timeline) if timeline.end else []),
+        brief=f"{'worker ' if is_worker else likely}OOM-killed",
+        cause="cgroup" if proof.at_limit else "global",
+    )

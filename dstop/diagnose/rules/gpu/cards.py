@@ -1,0 +1,82 @@
+"""What the GPU rules all ask about the cards and the job."""
+
+from collections.abc import Iterable
+
+from dstop import text
+from dstop.diagnose.rules.advice import job_command
+from dstop.diagnose.thresholds import gpu as limits
+from dstop.records.gpu import GpuProcess
+from dstop.timeline.figures import KIB
+from dstop.timeline.gpus import Gpu
+from dstop.timeline.timeline import Timeline
+
+
+def readable_cards(timeline: Timeline) -> list[Gpu]:
+    """None while the driver does not answer."""
+    return list(timeline.gpus.cards.values()) if timeline.gpus.is_fresh(timeline.t) else []
+
+
+def recent(card: Gpu, field: str, timeline: Timeline, seconds: float = limits.SMOOTHING_S) -> float | None:
+    return card.history.mean(field, timeline.t - max(seconds, 2 * timeline.interval_s), timeline.t)
+
+
+def computes_on(card: Gpu, timeline: Timeline) -> bool:
+    share = recent(card, "job_percent", timeline, limits.WORKING_WINDOW_S)
+    return share is not None and share >= limits.WORKING_PERCENT
+
+
+def working_cards(timeline: Timeline, context_bytes: float = limits.BARE_CONTEXT_BYTES) -> list[Gpu]:
+    """Those on which the job computes, or holds more than a context."""
+    return [
+        card
+        for card in readable_cards(timeline)
+        if card.used_by_job and ((card.latest.job_memory_bytes or 0) >= context_bytes or computes_on(card, timeline))
+    ]
+
+
+def free_cards(timeline: Timeline) -> list[Gpu]:
+    def is_free(card: Gpu) -> bool:
+        percent, used = recent(card, "percent", timeline), card.latest.memory_used_bytes
+        if percent is None or used is None or card.fault:
+            return False
+        return percent < limits.IDLE_PERCENT and used < limits.LARGEST_CONTEXT_BYTES
+
+    return [card for card in readable_cards(timeline) if not card.used_by_job and is_free(card)]
+
+
+def step_seconds(timeline: Timeline) -> float:
+    phase = timeline.epochs.current
+    rate = phase.steps_per_s if phase else None
+    return 1 / rate if rate and rate > 0 else 0.0
+
+
+def is_stepping(timeline: Timeline) -> bool:
+    """A step was seen so lately that the job cannot be stalled or saving a checkpoint."""
+    advanced_t = timeline.epochs.advanced_t
+    gap_s = max(limits.STEP_GAP_S, limits.STEP_GAP_STEPS * step_seconds(timeline), 2 * timeline.interval_s)
+    return advanced_t is not None and timeline.t - advanced_t <= gap_s
+
+
+def card_name(card: Gpu) -> str:
+    return f"GPU {card.device.index} ({card.device.name})"
+
+
+def program_name(process: GpuProcess) -> str:
+    return process.name or "another program"
+
+
+def other_programs(card: Gpu) -> list[str]:
+    """A sentence for each of the busiest."""
+    sentences = []
+    for other in card.others[:3]:
+        pid = "" if other.pid is None else f" (pid {other.pid})"
+        memory = "" if other.memory_kib is None else f" with {text.size(other.memory_kib * KIB)}"
+        share = "" if other.percent is None else f" at {text.percent(other.percent)}"
+        sentences.append(f"GPU {card.device.index} is used by {program_name(other)}{pid}{share}{memory}.")
+    return sentences
+
+
+def command_on(cards: Iterable[Gpu], timeline: Timeline) -> str:
+    """CUDA counts cards fastest first unless it is told to count as the driver does."""
+    indexes = ",".join(str(card.device.index) for card in cards)
+    return f"`CUDA_DEVICE_ORDER=PCI_BUS_ID CUDA_VISIBLE_DEVICES={indexes} {job_command(timeline)}`"

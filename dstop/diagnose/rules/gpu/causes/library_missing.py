@@ -1,0 +1,120 @@
+"""cuda-library-missing: a GPU build cannot find a library that it needs."""
+
+from posixpath import dirname
+
+from dstop.diagnose.rules.advice import job_command, quoted
+from dstop.diagnose.rules.clues.heard import Sighting
+from dstop.diagnose.rules.clues.kind import Kind
+from dstop.diagnose.rules.gpu.causes.cause import Cause, framework_name, job_variable, machine_has_gpu
+from dstop.diagnose.rules.gpu.causes.said import Said
+from dstop.records.framework import Framework, Library
+from dstop.timeline.timeline import Timeline
+
+ID = "cuda-library-missing"
+ERROR = Kind.LIBRARY_ERROR
+DRIVER, RUNTIME = "libcuda.so.1", "libcudart.so."
+
+
+def find(timeline: Timeline, said: Said) -> Cause | None:
+    framework = timeline.framework
+    if framework and framework.gpu_build:
+        missing = [library for library in framework.needed if library.state == "missing"]
+        driver = framework.driver_library
+        if driver and driver.state == "missing" and not (missing and timeline.gpus.cards):
+            return _without_driver(timeline, framework, missing)
+        if missing:
+            return _from_files(timeline, framework, missing)
+        if framework.needed:
+            return None  # the files know better than a line that may be an earlier run's
+    line = said.get(Kind.LIBRARY_NOT_LOADED, timeline)
+    skipped = said.get(Kind.LIBRARIES_SKIPPED, timeline)
+    # TensorFlow tries the runtime when it is imported, even by a job that never asks it for a GPU.
+    if line and (skipped or any(not soname.startswith(RUNTIME) for soname in said.unloaded)):
+        return _from_lines(timeline, [DRIVER] if DRIVER in said.unloaded else said.unloaded, line)
+    return _from_lines(timeline, [], skipped) if skipped else None
+
+
+def from_error(timeline: Timeline, error: Sighting) -> Cause:
+    return _from_lines(timeline, [error.details["soname"]], error)
+
+
+def _from_files(timeline: Timeline, framework: Framework, missing: list[Library]) -> Cause:
+    first = missing[0]
+    words = f"{framework_name(framework)} needs {_and_more([library.soname for library in missing])}"
+    advice = _install(framework.cuda_version, [library.soname for library in missing])
+    if first.path:
+        words += f"; {dirname(first.path)} is not on its search path"
+        folders = ":".join(dict.fromkeys(quoted(dirname(library.path)) for library in missing if library.path))
+        use = f"`LD_LIBRARY_PATH={folders}:$LD_LIBRARY_PATH {job_command(timeline)}`."
+        absent = [library.soname for library in missing if library.path is None]
+        advice = f"Install {_and_more(absent)}, then start it so: {use}" if absent else f"Start it so: {use}"
+    elif first.other_versions:
+        words += f"; this machine has {' and '.join(first.other_versions)}"
+    else:
+        words += "; this machine has none"
+    evidence = _library_evidence(timeline, framework, missing)
+    return Cause(ID, words, f"no {first.soname}", evidence, advice)
+
+
+def _without_driver(timeline: Timeline, framework: Framework, missing: list[Library]) -> Cause:
+    words = f"{framework_name(framework)} finds no NVIDIA driver ({DRIVER})"
+    if missing:
+        words += f", nor {_and_more([library.soname for library in missing])}"
+    if framework.nvidia_cards == 0 and not machine_has_gpu(timeline):
+        advice = "Train on a machine with an NVIDIA card; this one shows none: `lspci -d 10de:`."
+    else:
+        advice = "Install NVIDIA's driver, which takes root, and check it with `nvidia-smi`."
+    return Cause(ID, words, "no NVIDIA driver", _library_evidence(timeline, framework, missing), advice)
+
+
+def _library_evidence(timeline: Timeline, framework: Framework, missing: list[Library]) -> tuple[str, ...]:
+    cuda = f" for CUDA {framework.cuda_version}" if framework.cuda_version else ""
+    evidence = [f"{framework_name(framework)} is a GPU build{cuda}."]
+    if framework.driver_library and framework.driver_library.state == "missing":
+        missing = [framework.driver_library, *missing]
+    if missing:
+        evidence.append(f"Not on its search path: {', '.join(library.soname for library in missing)}.")
+    if found := [library.soname for library in framework.needed if library.state != "missing"]:
+        evidence.append(f"Found: {', '.join(found)}.")
+    if off_path := [library.path for library in missing if library.path]:
+        evidence.append(f"Installed off that path: {', '.join(off_path)}.")
+    instead = [f"{lib.soname.partition('.so')[0]}.so.{version}" for lib in missing for version in lib.other_versions]
+    if instead:
+        evidence.append(f"Installed in other versions: {', '.join(instead)}.")
+    if variable := job_variable(timeline, "LD_LIBRARY_PATH"):
+        evidence.append(f"Its LD_LIBRARY_PATH is {variable}")
+    inventory = timeline.gpus.inventory
+    if inventory and inventory.max_cuda_version:
+        newest = inventory.max_cuda_version
+        evidence.append(
+            f'"CUDA Version: {newest}" in nvidia-smi is the most the driver supports, not what is installed.'
+        )
+    return tuple(evidence)
+
+
+def _from_lines(timeline: Timeline, sonames: list[str], line: Sighting) -> Cause:
+    name = framework_name(timeline.framework)
+    if sonames == [DRIVER]:
+        advice = "Check that the NVIDIA driver is installed, and passed into any container: `nvidia-smi`."
+        return Cause(ID, f"{name} finds no NVIDIA driver ({DRIVER})", "no NVIDIA driver", (line.quote,), advice)
+    runtime = next((soname.removeprefix(RUNTIME) for soname in sonames if soname.startswith(RUNTIME)), None)
+    evidence = (f"Could not be loaded: {', '.join(sonames)}.", line.quote) if sonames else (line.quote,)
+    words = f"{name} could not load {_and_more(sonames) if sonames else 'its CUDA libraries'}"
+    brief = f"no {sonames[0]}" if sonames else "no CUDA libraries"
+    return Cause(ID, words, brief, evidence, _install(runtime, sonames))
+
+
+def _and_more(sonames: list[str]) -> str:
+    return sonames[0] if len(sonames) == 1 else f"{sonames[0]} and {len(sonames) - 1} more"
+
+
+def _install(cuda_version: str | None, sonames: list[str]) -> str:
+    if cuda_version is None:
+        return "Install what is named, or add its folder to LD_LIBRARY_PATH. To look: `ldconfig -p | grep libcu`."
+    cudnn = next((soname.rpartition(".so.")[2] for soname in sonames if soname.startswith("libcudnn")), None)
+    toolkit = "cudatoolkit" if cuda_version.startswith(("8", "9", "10", "11")) else "cuda-libraries"
+    packages = " ".join(map(quoted, [f"{toolkit}={cuda_version}", *([f"cudnn={cudnn}"] if cudnn else [])]))
+    return (
+        f"Install CUDA {cuda_version}, which takes no root: `conda create -p ~/cuda -c conda-forge {packages}`,"
+        " then start the job with `LD_LIBRARY_PATH=~/cuda/lib`."
+    )

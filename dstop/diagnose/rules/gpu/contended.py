@@ -1,0 +1,45 @@
+"""gpu-contended: another program takes a share of a card that the job works on."""
+
+from dstop import text
+from dstop.diagnose.rule import Rule
+from dstop.diagnose.rules.gpu import cards
+from dstop.diagnose.thresholds import gpu as limits
+from dstop.records.finding import Finding
+from dstop.timeline.gpus import Gpu
+from dstop.timeline.timeline import Timeline
+
+
+class GpuContended(Rule):
+    period_s = 5.0
+    raise_after_s = limits.CONTENDED_AFTER_S
+    clear_after_s = limits.CONTENDED_CLEAR_S
+    at_a_glance = True
+    ends_with_job = True
+
+    def check(self, timeline: Timeline) -> list[Finding]:
+        for card in cards.working_cards(timeline):
+            others = cards.recent(card, "others_percent", timeline)
+            if others is not None and others >= limits.CONTENDED_OTHERS_PERCENT:
+                return [_finding(card, others, timeline)]
+        return []
+
+
+def _finding(card: Gpu, others_percent: float, timeline: Timeline) -> Finding:
+    rival = card.others[0] if card.others else None
+    name = cards.program_name(rival) if rival else "another program"
+    likely = "" if card.basis == "measured" else "likely "
+    own, taken = text.percent(cards.recent(card, "job_percent", timeline)), text.percent(others_percent)
+    if free := cards.free_cards(timeline):
+        advice = f"{cards.card_name(free[0])} is free: {cards.command_on(free[:1], timeline)}."
+    elif rival and rival.pid is not None:
+        advice = f"See whose it is, and agree on who goes first: `ps -o user,etime,args -p {rival.pid}`."
+    else:
+        advice = "See whose it is from outside any container: `nvidia-smi pmon -c 5`."
+    return Finding(
+        "gpu-contended",
+        "warning",
+        f"{name} {likely}takes {taken} of GPU {card.device.index}, which leaves the job {own}",
+        (f"The job's share of {cards.card_name(card)} is {own}.", *cards.other_programs(card)),
+        advice,
+        brief=f"{text.shorten(name, 16)} takes {taken} of GPU {card.device.index}",
+    )

@@ -1,0 +1,128 @@
+"""gpu-not-used: the job trains on the CPU. Its cause stands beside it, or alone when it stopped the job."""
+
+from dstop import text
+from dstop.diagnose.rule import Rule
+from dstop.diagnose.rules.clues.classify import classify
+from dstop.diagnose.rules.clues.heard import Heard, Sighting, sight
+from dstop.diagnose.rules.clues.kind import Kind
+from dstop.diagnose.rules.gpu import cards
+from dstop.diagnose.rules.gpu.causes import CAUSES, cpu_only_build, init_failed, library_missing
+from dstop.diagnose.rules.gpu.causes.cause import Cause, framework_name, machine_has_gpu
+from dstop.diagnose.rules.gpu.causes.said import KINDS, Said
+from dstop.diagnose.rules.gpu.placement import Placement
+from dstop.diagnose.rules.scene import at_step, last_output
+from dstop.diagnose.rules.situation import busy_cores, has_stepped
+from dstop.diagnose.thresholds import gpu as limits
+from dstop.records.finding import Finding, Severity
+from dstop.timeline.timeline import Timeline
+
+FATAL_CAUSES = {module.ERROR: module.from_error for module in (cpu_only_build, library_missing, init_failed)}
+
+
+class GpuNotUsed(Rule):
+    period_s = 3.0
+    clear_after_s = limits.NOT_USED_CLEAR_S
+
+    def __init__(self) -> None:
+        self._said, self._errors, self._placement = Said(), Heard(), Placement()
+
+    def read_line(self, text: str, timeline: Timeline) -> None:
+        clue = classify(text)
+        if clue is None:
+            return
+        if clue.kind in KINDS:
+            self._said.add(sight(clue, text, timeline))
+        elif clue.kind in FATAL_CAUSES or clue.kind is Kind.FINISHED:
+            self._errors.add(sight(clue, text, timeline), timeline)
+
+    def check(self, timeline: Timeline) -> list[Finding]:
+        if self._errors and (error := self._errors.fatal(timeline, *FATAL_CAUSES)):
+            return [_stopped_by(error, timeline)]
+        if timeline.end or self._placement.follow(timeline):
+            return []
+        cause = next(filter(None, (module.find(timeline, self._said) for module in CAUSES)), None)
+        refusal = self._said.get(Kind.GPU_TOO_OLD, timeline) or self._said.get(Kind.GPU_DECLINED, timeline)
+        if timeline.start is None:
+            if not has_stepped(timeline):
+                return [_cause_finding(cause, "warning", timeline)] if cause else []
+            is_off = bool(cause or refusal)
+        else:
+            is_off = self._placement.is_off_gpu(timeline, explained=bool(cause or refusal))
+        if not is_off:
+            return []
+        severity: Severity = "critical" if machine_has_gpu(timeline) else "warning"
+        symptom = _not_used(cause, refusal, severity, timeline)
+        return [_cause_finding(cause, severity, timeline), symptom] if cause else [symptom]
+
+
+def _stopped_by(error: Sighting, timeline: Timeline) -> Finding:
+    cause = FATAL_CAUSES[error.kind](timeline, error)
+    evidence = (*cause.evidence, *last_output(timeline))
+    summary = f"stopped{at_step(timeline)}: {cause.words}"
+    return Finding(cause.id, "critical", summary, evidence, cause.advice, brief=f"stopped: {cause.brief}")
+
+
+def _cause_finding(cause: Cause, severity: Severity, timeline: Timeline) -> Finding:
+    others = timeline.framework.also_loaded if timeline.framework else ()
+    evidence = (*cause.evidence, *(f"{other} is loaded too, and may be the one that trains." for other in others))
+    summary = f"{'likely ' if others else ''}not on the GPU: {cause.words}"
+    return Finding(cause.id, severity, summary, evidence, cause.advice, brief=f"not on GPU: {cause.brief}")
+
+
+def _not_used(cause: Cause | None, refusal: Sighting | None, severity: Severity, timeline: Timeline) -> Finding:
+    readable = cards.readable_cards(timeline)
+    held = [card for card in readable if card.latest.job_memory_bytes]
+    cores, phase = busy_cores(timeline, limits.SMOOTHING_S), timeline.epochs.current
+    rate = timeline.epochs.steps_per_s or (phase.steps_per_s if phase else None)
+
+    summary = "training on the CPU" if phase else "running on the CPU"
+    if not (cause or refusal or held):
+        summary = f"likely {summary}"
+    summary += f" at {text.rate(rate)} steps/s" if rate else ""
+    if held:
+        memory = " and ".join(text.size(card.latest.job_memory_bytes) for card in held[:2])
+        summary += f": listed on {'the GPU' if len(held) == 1 else 'the GPUs'} with {memory}, but at 0%"
+    rivals = [(other, card) for card in readable for other in card.others[:1] if other.percent]
+    if rivals:
+        rival, card = max(rivals, key=lambda pair: pair[0].percent or 0)
+        summary += f"; the {text.percent(rival.percent)} on GPU {card.device.index} is {cards.program_name(rival)}'s"
+
+    evidence = [
+        f"The job holds {text.size(card.latest.job_memory_bytes)} on {cards.card_name(card)}: a context, and no model."
+        for card in held
+    ]
+    if readable and not held and all(card.basis == "measured" for card in readable):
+        evidence.append("The driver lists none of the job's processes.")
+    evidence += [sentence for card in readable for sentence in cards.other_programs(card)]
+    evidence += [f"The job keeps {text.cores(cores)} cores busy."] if cores is not None else []
+    evidence += [f"The cause: {cause.words}."] if cause else []
+    evidence += [refusal.quote] if refusal else []
+    if refusal and refusal.kind is Kind.GPU_TOO_OLD and not cause:
+        summary += ": the {name} has compute capability {has}, and this build needs {needs}".format(**refusal.details)
+    advice = cause.advice if cause else _advice(refusal, timeline)
+    return Finding(
+        "gpu-not-used",
+        severity,
+        summary,
+        tuple(evidence),
+        advice,
+        cause=cause.id if cause else None,
+        brief="not on the GPU",
+    )
+
+
+def _advice(refusal: Sighting | None, timeline: Timeline) -> str:
+    if refusal and refusal.kind is Kind.GPU_TOO_OLD:
+        return f"Use a newer card, or build TensorFlow with `TF_CUDA_COMPUTE_CAPABILITIES={refusal.details['has']}`."
+    if refusal:
+        return "Let Lightning use the card: `Trainer(accelerator='gpu', devices=1)`, or `--gpus 1` in old versions."
+    checks = {
+        "TensorFlow": "import tensorflow as tf; print(tf.config.experimental.list_physical_devices())",
+        "PyTorch": "import torch; print(torch.cuda.is_available())",
+        "JAX": "import jax; print(jax.devices())",
+    }
+    framework = timeline.framework
+    if framework and framework.name in checks:
+        seen = f"whether {framework_name(framework)} sees it: `python -c '{checks[framework.name]}'`."
+        return f"Check that the script moves the model to the GPU, and {seen}"
+    return "Check that the script moves the model to the GPU, and watch the card with: `nvidia-smi pmon -c 5`."

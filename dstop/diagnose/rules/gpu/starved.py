@@ -1,0 +1,54 @@
+"""gpu-starved: the job trains on a card that mostly waits for it."""
+
+from dstop import text
+from dstop.diagnose.rule import Rule
+from dstop.diagnose.rules.advice import quoted
+from dstop.diagnose.rules.gpu import cards
+from dstop.diagnose.rules.situation import job_pid
+from dstop.diagnose.thresholds import gpu as limits
+from dstop.records.finding import Finding
+from dstop.timeline.gpus import Gpu
+from dstop.timeline.timeline import Timeline
+
+
+class GpuStarved(Rule):
+    period_s = 5.0
+    raise_after_s = limits.STARVED_AFTER_S
+    clear_after_s = limits.STARVED_CLEAR_S
+    at_a_glance = True
+    ends_with_job = True
+
+    def check(self, timeline: Timeline) -> list[Finding]:
+        phase = timeline.epochs.current
+        if phase is None or phase.kind != "train" or phase.finished or (phase.steps or 0) < limits.STARVED_FIRST_STEP:
+            return []
+        window_s = max(limits.SMOOTHING_S, limits.STARVED_WINDOW_STEPS * cards.step_seconds(timeline))
+        # The whole card's figure: one that is busy with another program is not waiting.
+        loads = [(cards.recent(card, "percent", timeline, window_s), card) for card in cards.working_cards(timeline)]
+        known = [(percent, card) for percent, card in loads if percent is not None]
+        if not known or not cards.is_stepping(timeline):
+            return []
+        percent, busiest = max(known, key=lambda load: load[0])
+        return [_finding(busiest, percent, timeline)] if percent < limits.STARVED_PERCENT else []
+
+
+def _finding(card: Gpu, percent: float, timeline: Timeline) -> Finding:
+    busy, rate = text.percent(percent), text.rate(timeline.epochs.steps_per_s)
+    user, system = (text.cores(timeline.mean(field, limits.SMOOTHING_S)) for field in ("user_cores", "system_cores"))
+    evidence = (
+        f"{cards.card_name(card)}, the job's busiest card, is at {busy} while training takes {rate} steps/s.",
+        f"The job uses {user} cores in user time and {system} in sys time,"
+        f" and reads {text.size(timeline.mean('read_bytes_per_s', limits.SMOOTHING_S))}/s from storage.",
+    )
+    summary = f"GPU {card.device.index} is only {busy} busy at {rate} steps/s: it likely waits for the CPU or for data"
+    return Finding("gpu-starved", "warning", summary, evidence, _advice(timeline), brief=f"GPU starved: {busy} busy")
+
+
+def _advice(timeline: Timeline) -> str:
+    plan = timeline.epochs.plan
+    if plan and plan.batch_flag == "--train_batch_size" and not plan.flags.get("feature_cache"):
+        return "Raise `--train_batch_size`, or compute the features only once: `--feature_cache /tmp/features`."
+    larger = f"raise `{quoted(plan.batch_flag)}`" if plan and plan.batch_flag else "raise the batch size"
+    return (
+        f"Add loader workers, cache their work or {larger}. To find the busy thread: `top -H -p {job_pid(timeline)}`."
+    )

@@ -1,0 +1,66 @@
+"""gpu-throttled: heat or the power supply slows a card. Its own power cap is how a busy card normally runs."""
+
+from dstop import text
+from dstop.diagnose.rule import Rule
+from dstop.diagnose.rules.gpu import cards
+from dstop.diagnose.thresholds import gpu as limits
+from dstop.records.finding import Finding
+from dstop.timeline.gpus import Gpu
+from dstop.timeline.timeline import Timeline
+
+# NVML's clock reasons.
+HARDWARE_SLOWDOWN, SOFTWARE_THERMAL, HARDWARE_THERMAL, POWER_BRAKE = 0x8, 0x20, 0x40, 0x80
+
+_CAUSES = {
+    "thermal": ("heat", "Check its fans and airflow"),
+    "power-brake": ("the power supply's brake", "Check its power cables and the supply"),
+    "hardware": ("heat or its power supply", "Check its cooling and its power cables"),
+}
+
+
+class GpuThrottled(Rule):
+    period_s = 5.0
+    raise_after_s = limits.THROTTLED_AFTER_S
+    clear_after_s = limits.THROTTLED_CLEAR_S
+    at_a_glance = True
+    ends_with_job = True
+
+    def check(self, timeline: Timeline) -> list[Finding]:
+        for card in cards.readable_cards(timeline):
+            if card.used_by_job and (cause := _cause(card)):
+                return [_finding(card, cause)]
+        return []
+
+
+def _cause(card: Gpu) -> str | None:
+    reading = card.readings.latest
+    if reading is None or not reading.throttle_reasons:
+        return None
+    if reading.percent is not None and reading.percent < limits.THROTTLED_BUSY_PERCENT:
+        return None
+    reasons, clock, full_clock = reading.throttle_reasons, reading.sm_clock_mhz, card.device.max_sm_clock_mhz
+    is_slow = clock is None or full_clock is None or clock < limits.THERMAL_CLOCK_SHARE * full_clock
+    if reasons & HARDWARE_THERMAL or (reasons & SOFTWARE_THERMAL and is_slow):
+        return "thermal"
+    if reasons & POWER_BRAKE:
+        return "power-brake"
+    return "hardware" if reasons & HARDWARE_SLOWDOWN else None
+
+
+def _finding(card: Gpu, cause: str) -> Finding:
+    by, remedy = _CAUSES[cause]
+    index, latest, full_clock = card.device.index, card.latest, card.device.max_sm_clock_mhz
+    figures = []
+    if latest.sm_clock_mhz is not None:
+        figures.append(f"{latest.sm_clock_mhz:.0f}{f' of {full_clock}' if full_clock else ''} MHz")
+    if latest.temperature_c is not None:
+        figures.append(f"{latest.temperature_c:.0f}°C")
+    return Finding(
+        "gpu-throttled",
+        "warning",
+        f"GPU {index} is slowed by {by}" + (f": {' at '.join(figures)}" if figures else ""),
+        (f"The driver slows {cards.card_name(card)}, which is {text.percent(latest.percent)} busy.",),
+        f"{remedy}: `nvidia-smi -i {index} -q -d TEMPERATURE,POWER,PERFORMANCE`.",
+        cause=cause,
+        brief=f"GPU {index} is throttled: {'heat' if cause == 'thermal' else cause}",
+    )
