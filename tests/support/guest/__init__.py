@@ -1,0 +1,1 @@
+"""A throw-away QEMU guest on a real kernel, for faults that must never be staged on the host."""
