@@ -7,7 +7,7 @@ LONGEST_LINE = 4096
 _ESCAPE = re.compile(r"\x1b(?:\[[0-?]{0,64}[ -/]{0,4}[@-~]|\][^\x07\x1b\n]{0,512}(?:\x07|\x1b\\)|[()][0-9A-B]|[=>78M])")
 _STRAY = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f\ufeff\u200b\ufffd]+")
 # Where a redraw begins, in a log or a joined pane that has lost its line ends.
-_REDRAW = re.compile(rb"(?=Epoch \d|Test epoch \||[Ee]poch[ :=]{1,2}\d|\biter \d)|(?<=/s\])|(?<=/it\])")
+_REDRAW_STARTS = (b"Epoch ", b"Test epoch", b"epoch ", b"iter ", b"step ")
 _TIME = r"\d\d:\d\d:\d\d(?:[.,]\d{1,9})?(?:Z|[-+]\d\d:?\d\d)?"
 _PREFIX = re.compile(
     rf"""(?:
@@ -51,7 +51,7 @@ def break_long_lines(data: bytes) -> bytes:
             pieces.append(data[start:line_end])
             start = line_end
             continue
-        *whole, rest = _REDRAW.split(data[start:end])
+        *whole, rest = _split_redraws(data[start:end])
         if len(rest) > LONGEST_LINE // 2:
             whole, rest = [*whole, rest], b""
         pieces.append(b"\n".join(whole) + b"\n")
@@ -70,6 +70,15 @@ def split_prefix(line: str) -> tuple[str, str]:
     if prefix := _PREFIX.match(line):
         return prefix["speaker"] or "", line[prefix.end() :]
     return "", line
+
+
+def _split_redraws(line: bytes) -> list[bytes]:
+    if b"\b" in line:
+        return line.rsplit(b"\b", 1)
+    if b"%|" in line:
+        return line.replace(b"]", b"]\n").split(b"\n")
+    start = next((start for start in _REDRAW_STARTS if line.count(start) > 1), None)
+    return line.replace(start, b"\n" + start).split(b"\n") if start else [line]
 
 
 def _unwrap(line: str) -> str:

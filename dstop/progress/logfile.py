@@ -29,9 +29,11 @@ def read_log(stream: BinaryIO, name: str, regex: str | None) -> Iterator[Record]
     """The records of a log that may be gzip-compressed or UTF-16. The stream is read once, forwards."""
     parser = OutputParser(regex, as_printed=True)
     yield ProgressSource(None, "log", name)
-    for chunk in _as_utf8(_unpacked(_chunks(stream), name)):
+    for chunk in _as_utf8(_regrouped(_unpacked(_chunks(stream), name))):
         yield from parser.feed(chunk, None, peek=False)
     yield from parser.flush(None)
+    if parser.left_out_phases:
+        yield ProgressSource(None, "log", f"{name} (too many epochs: some in the middle were skipped)")
 
 
 def read_history(stream: BinaryIO, size: int, regex: str | None) -> Iterator[Record]:
@@ -63,6 +65,17 @@ def _chunks(stream: BinaryIO) -> Iterator[bytes]:
         yield chunk
 
 
+def _regrouped(pieces: Iterator[bytes]) -> Iterator[bytes]:
+    """Small pieces would be parsed line by line."""
+    group = bytearray()
+    for piece in pieces:
+        group += piece
+        if len(group) >= CHUNK_BYTES:
+            yield bytes(group)
+            group.clear()
+    yield bytes(group)
+
+
 def _unpacked(chunks: Iterator[bytes], name: str) -> Iterator[bytes]:
     """A gzip file that is cut off gives what it holds: its writer may have been killed."""
     chunk = next(chunks, b"")
@@ -89,7 +102,7 @@ def _unpacked(chunks: Iterator[bytes], name: str) -> Iterator[bytes]:
 
 
 def _as_utf8(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    first = next((chunk for chunk in chunks if chunk), b"")
+    first = next(chunks, b"")
     encoding = _wide_encoding(first)
     if encoding is None:
         yield first

@@ -5,6 +5,7 @@ import re
 from dstop.progress.dialects import make_dialects
 from dstop.progress.lines import break_long_lines, last_line_end, split_lines, split_prefix
 from dstop.progress.sequence import Sequence
+from dstop.progress.thinning import Thinner
 from dstop.records import Record
 from dstop.records.facts import KernelLine
 from dstop.records.notable import is_notable
@@ -23,7 +24,9 @@ class OutputParser:
         """With `as_printed`, elapsed times are not refined."""
         self._dialects = make_dialects(regex)
         self._run = Sequence(as_printed)
+        self._thinner = Thinner(sorted({clue for dialect in self._dialects for clue in dialect.clues}))
         self._unfinished = b""
+        self.left_out_phases = False  # there were too many, of too few lines each
 
     @property
     def saw_steps(self) -> bool:
@@ -41,7 +44,12 @@ class OutputParser:
         end = last_line_end(data)
         self._unfinished = data[end:]
         self._run.t = t
-        records = self._read(data[:end], t)
+        chosen, last, has_gap = self._thinner.thin(data[:end])
+        records = [record for record in self._read(chosen, t) if not isinstance(record, Output) or record.notable]
+        if has_gap:
+            self.left_out_phases = True
+            self._run.forget()
+        records += self._read(last, t)
         # A terminal gets no line end after a redraw.
         return records + self.peek(self._unfinished if peek else b"", t)
 
@@ -58,7 +66,7 @@ class OutputParser:
 
     def _read(self, data: bytes, t: float | None) -> list[Record]:
         records: list[Record] = []
-        for line in split_lines(data):
+        for line in split_lines(data) if data else ():
             text = self._read_line(line)[:_LONGEST_OUTPUT]
             if not text:
                 continue

@@ -13,6 +13,8 @@ CLOCK = r"(?:\d{1,4} days?, )?\d{1,4}:\d\d(?::\d\d)?"
 
 
 class Dialect(Protocol):
+    clues: tuple[str, ...]  # lower case; of a large log, only lines that hold one are read
+
     def read(self, line: str, run: Sequence) -> str | None:
         """Tell `run` what the line says. Return the text that is left for a person to read, or None for a strange line.
 

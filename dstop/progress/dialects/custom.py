@@ -15,6 +15,8 @@ _LARGEST_COUNT = 1e15
 
 
 class Custom:
+    clues: tuple[str, ...] = ()
+
     def __init__(self, pattern: str) -> None:
         try:
             self._pattern = regex.compile(pattern)

@@ -35,6 +35,8 @@ _KINDS: dict[str, PhaseKind] = {"t": "train", "v": "validation", "m": "metrics"}
 
 
 class DeepSpeech:
+    clues: tuple[str, ...] = ("epoch", "dummy", "optimization", "testing model", "loss")
+
     def __init__(self) -> None:
         self._test_set: str | None = None
 

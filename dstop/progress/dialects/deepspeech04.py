@@ -20,6 +20,8 @@ _RESULT = re.compile(rf"\b(?P<phase>Training|Validation) of Epoch (?P<epoch>{COU
 
 
 class DeepSpeech04:
+    clues: tuple[str, ...] = ("elapsed time", "epoch", "predictions")
+
     def __init__(self) -> None:
         self._counting: PhaseKind | None = None  # None: whatever was announced last
         self._decoding = False

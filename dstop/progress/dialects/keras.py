@@ -26,6 +26,8 @@ _SPEAKERS = 256
 
 
 class Keras:
+    clues: tuple[str, ...] = ("epoch", "loss", "train on")
+
     def __init__(self) -> None:
         self._epoch: int | None = None
         self._epochs: int | None = None

@@ -19,6 +19,8 @@ _BAR = re.compile(
 
 
 class Lightning:
+    clues: tuple[str, ...] = ("epoch", "validation", "testing", "fit` stopped")
+
     def __init__(self) -> None:
         self._held_out: float | None = None
 

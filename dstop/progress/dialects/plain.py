@@ -28,13 +28,15 @@ _LINES_WITHIN_A_BAR = 20
 
 
 class Plain:
+    clues: tuple[str, ...] = ("loss", "epoch")
+
     def __init__(self) -> None:
         self._reports_seen = 0
         self._lines_since_bar = _LINES_WITHIN_A_BAR
 
     def read(self, line: str, run: Sequence) -> str | None:
         text = line.lower()
-        if not ("loss" in text or "epoch" in text or "iter" in text) or _ASIDE.search(text):
+        if not ("loss" in text or "epoch" in text) or _ASIDE.search(text):
             return None
         epoch = _EPOCH.search(text)
         step = (epoch and _BARE_STEP.match(text, epoch.end())) or _STEP.search(text)

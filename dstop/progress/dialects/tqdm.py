@@ -30,6 +30,8 @@ _DATA_LOADER = re.compile(r"dataloader \d{1,3}")
 
 
 class Tqdm:
+    clues: tuple[str, ...] = ("it/s", "s/it", "/s]", "/s,", "s/batch", "s/step", "s/epoch")
+
     def __init__(self) -> None:
         self._named_training = False  # a bar has said that it is training, so one that does not say so is not
         self._outer_total: int | None = None  # of a bar that counts epochs

@@ -16,6 +16,8 @@ _ITEM = re.compile(rf"{_QUOTE}([\w/]{{1,80}}){_QUOTE}: ?{_QUOTE}?({NUMBER})")
 
 
 class Transformers:
+    clues: tuple[str, ...] = ("loss", "_runtime")
+
     def read(self, line: str, run: Sequence) -> str | None:
         if "{" not in line or not ("learning_rate" in line or "_runtime" in line or "grad_norm" in line):
             return None
