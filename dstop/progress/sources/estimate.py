@@ -8,7 +8,6 @@ LONGEST_LAG_S = 150.0
 FRESH_S = 2.0  # an event this young marks the moment from which to count beats
 FEWEST_BEATS = 8  # to learn from
 SHORTEST_STEP_S = 1e-4
-TRAIN, VALIDATION = 0, 1
 
 
 class Estimate:
@@ -22,7 +21,7 @@ class Estimate:
         self._known: tuple[Place, int] | None = None  # the newest exact step
         self._counted_from_start = False  # whether every beat since that step was seen
         self._beats = 0
-        self._place = Place(0, TRAIN)
+        self._place = Place(0, 0)
         self._steps = 0.0
 
     def advance(self, t: float, now: float, beats: int) -> list[Progress]:
@@ -54,20 +53,14 @@ class Estimate:
         """The steps carry over into the next phase only if that is sure to come."""
         states = []
         while (length := self._epochs.steps_in(self._place.kind)) and self._steps > length:
-            following = self._following()
-            if following is None:
+            following = self._epochs.following(self._place)
+            if following.epoch > self._place.epoch and following.epoch >= self._sure_epochs:
                 self._steps = length
                 break
             states.append(self._state(t, length))
             self._place, self._steps = following, self._steps - length
         state = self._state(t, int(self._steps))
         return states if (self._place, state.step) == self._known else [*states, state]
-
-    def _following(self) -> Place | None:
-        epoch, order = self._place
-        if order == TRAIN and self._epochs.steps_in("validation"):
-            return Place(epoch, VALIDATION)
-        return Place(epoch + 1, TRAIN) if epoch + 1 < self._sure_epochs else None
 
     def _state(self, t: float, step: int) -> Progress:
         return Progress(t, self._place.kind, self._place.epoch, step, estimated=True)

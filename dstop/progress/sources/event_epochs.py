@@ -5,7 +5,7 @@ the end of one phase often arrives after the next has begun.
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from copy import copy
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -74,6 +74,7 @@ class EventEpochs:
         self._seen_steps: dict[PhaseKind, int] = {}
         self._tallies: dict[PhaseKind, Tally] = {}
         self._states: list[tuple[Tally, bool]] = []  # copies, and whether each is its phase's last
+        self._reached: tuple[Tally, bool] | None = None  # the furthest of them that was taken
 
     @property
     def newest(self) -> Tally | None:
@@ -97,12 +98,41 @@ class EventEpochs:
                 tally.passed_on_s = ran_s
                 self._pass_on(tally)
         if tally:
-            self._pass_on(tally, done=tally.steps == self._seen_steps.get(kind))
+            self._pass_on(tally, done=tally.steps == self.steps_in(kind))
+
+    def following(self, place: Place) -> Place:
+        if place.kind == "train" and self.steps_in("validation"):
+            return Place(place.epoch, KINDS.index("validation"))
+        return Place(place.epoch + 1, 0)
 
     def take(self, t: float | None, now: float) -> list[Progress]:
         """The states since the last call, in the order of their phases."""
         states, self._states = sorted(self._states, key=lambda state: state[0].place), []
-        return [tally.progress(t, now, done) for tally, done in states]
+        ended = {tally.place for tally, done in states if done}
+        records: list[Progress] = []
+        for tally, done in states:
+            if self._reached and tally.place < self._reached[0].place and tally.place not in ended:
+                # Its length was estimated when the next phase began, and a part would only take that back.
+                self._states.append((tally, done))
+                continue
+            if self._reached is None or tally.place >= self._reached[0].place:
+                records += self._unflushed_before(tally.place, t)
+                self._reached = (tally, done)
+            records.append(tally.progress(t, now, done))
+        return records
+
+    def _unflushed_before(self, place: Place, t: float | None) -> Iterator[Progress]:
+        """Estimates for the phases that must have ended, although their last events are still to come."""
+        if self._reached is None or self._reached[0].place == place:
+            return
+        last, done = self._reached
+        steps = self.steps_in(last.place.kind)
+        if not done and steps and steps > last.steps:
+            elapsed_s = last.elapsed_s and round(last.elapsed_s + (steps - last.steps) * last.step_s, 3)
+            yield Progress(t, last.place.kind, last.place.epoch, steps, elapsed_s=elapsed_s, estimated=True)
+        skipped = last.place
+        while (skipped := self.following(skipped)) < place:
+            yield Progress(t, skipped.kind, skipped.epoch, self.steps_in(skipped.kind), estimated=True)
 
     def _tally_for(self, kind: PhaseKind, event: Scalar) -> Tally:
         tally = self._tallies.get(kind)

@@ -119,8 +119,9 @@ class ScreenWindow:
 
 
 def unwrap(rows: list[str], columns: int) -> list[str]:
-    """A hardcopy does not mark wrapped rows, and drops a space in the last column."""
-    return "".join(row.ljust(columns) if len(row) >= columns - 1 else f"{row}\n" for row in rows).split("\n")
+    """A hardcopy does not mark wrapped rows, and drops a space in the last column. A full row of dashes is a rule."""
+    pieces = (row.ljust(columns) if len(row) >= columns - 1 and row.strip("-=") else f"{row}\n" for row in rows)
+    return "".join(pieces).split("\n")
 
 
 def _when_written(path: Path) -> bytes:
