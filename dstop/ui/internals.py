@@ -10,6 +10,7 @@ import os
 import signal
 import termios
 import tty
+from collections.abc import Callable
 from typing import Any
 
 from textual import constants, events
@@ -51,18 +52,17 @@ class QuietDriver(Driver):
         self._parser = XTermParser()
         self._decode = codecs.getincrementaldecoder("utf-8")("replace").decode
         self._settings = termios.tcgetattr(self._keys)
-        self._take_terminal()
-        self._loop.add_reader(self._keys, self._read_keys)
-        reactions = {
+        self._reactions: dict[int, Callable[[], None]] = {
             signal.SIGWINCH: self._send_size,
             signal.SIGCONT: self._resume,
             signal.SIGHUP: self._hang_up,
             signal.SIGTERM: lambda: self.send_message(Stopped()),
             signal.SIGINT: lambda: self.send_message(Stopped()),
         }
-        self._handlers = {number: signal.getsignal(number) for number in reactions}
-        for number, reaction in reactions.items():
-            self._loop.add_signal_handler(number, reaction)
+        # The loop's own signal handling would end by restoring the defaults, not the caller's handlers.
+        self._handlers = {number: signal.signal(number, self._on_signal) for number in self._reactions}
+        self._loop.add_reader(self._keys, self._read_keys)
+        self._take_terminal()
         self._send_size()
 
     def write(self, data: str) -> None:
@@ -84,9 +84,11 @@ class QuietDriver(Driver):
 
     def close(self) -> None:
         os.close(self._keys)
-        # Removing a handler puts the default in its place for a moment, and a late SIGHUP would then be fatal.
         for number, handler in self._handlers.items():
             signal.signal(number, handler)
+
+    def _on_signal(self, number: int, _: object) -> None:
+        self._loop.call_soon_threadsafe(self._reactions[number])
 
     def _take_terminal(self) -> None:
         settings = termios.tcgetattr(self._keys)
@@ -126,5 +128,7 @@ class QuietDriver(Driver):
             self.process_message(message)
 
     def _hang_up(self) -> None:
+        # The kernel and the shell each send a SIGHUP, and the later one must not end a recording.
+        self._handlers[signal.SIGHUP] = signal.SIG_IGN
         self.disable_input()
         self.send_message(HungUp())

@@ -1,0 +1,1 @@
+"""What dstop costs, beside nvitop and htop."""
