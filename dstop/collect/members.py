@@ -24,8 +24,8 @@ class Members:
     """`on_change` gets the live processes whenever one comes, goes, or becomes something else."""
 
     def __init__(self, pid: int, slurm_job: str | None, on_change: Callable[[list[Process]], None]) -> None:
+        self.root = find_process(pid)
         self._census = Census()
-        self.root = _find_process(self._census, pid)
         limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         descriptors = min(limit, MOST_DESCRIPTORS) if limit > 0 else MOST_DESCRIPTORS
         self.job = Job(int(descriptors * HELD_FILES_SHARE))
@@ -113,12 +113,12 @@ class Members:
         return pids
 
 
-def _find_process(census: Census, pid: int) -> Entry:
+def find_process(pid: int) -> Entry:
     """A thread's id stands for its process."""
     process_id = int(procfs.status(pid).get("Tgid", [pid])[0])
     if process_id == os.getpid():
         raise DstopError(f"process {pid} is this dstop itself")
-    if entries := census.read([process_id]):
+    if entries := Census().read([process_id]):
         return entries[0]
     try:
         os.getpgid(pid)

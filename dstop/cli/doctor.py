@@ -1,0 +1,124 @@
+"""`dstop doctor`: what can be seen here, what cannot, and how to change that."""
+
+import argparse
+import os
+import sys
+from collections.abc import Iterable, Sequence
+from contextlib import closing
+
+from dstop.cli.output import write_page
+from dstop.cli.target import Target, resolve_target
+from dstop.collect.cgroups import locate
+from dstop.collect.collector import Collector
+from dstop.collect.exits import Exits
+from dstop.collect.finder import find_trainers
+from dstop.collect.framework.watcher import FrameworkWatcher
+from dstop.collect.gpu.watcher import GpuWatcher
+from dstop.collect.kernel_log import KernelLog
+from dstop.collect.signals import Signal, check_signals
+from dstop.progress.reader import ProgressReader
+from dstop.records import Record
+from dstop.records.framework import Framework
+from dstop.records.gpu import GpuInventory, GpuSample
+from dstop.records.progress import ProgressSource
+from dstop.report.page import Page, Section, Statement
+from dstop.text import count
+
+PATIENCE_S = 3.0
+TITLE_WIDTH = 27
+GPU_REMEDIES = {
+    "no-driver": "if there is a card, install NVIDIA's driver; start a container with --gpus all",
+    "mismatch": "reboot, so that the kernel module matches the driver's libraries",
+    "waiting": "try again; sudo nvidia-smi -pm 1 keeps the driver awake",
+}
+
+
+def run(options: argparse.Namespace) -> int:
+    target = _target(options)
+    page = _job_page(target) if target else _machine_page()
+    write_page(page, options, sys.stdout)
+    return 0
+
+
+def _target(options: argparse.Namespace) -> Target | None:
+    if options.pid is not None or options.job is not None:
+        return resolve_target(options, may_ask=False)
+    candidates = find_trainers()
+    return Target(candidates[0].pid) if len(candidates) == 1 else None
+
+
+def _machine_page() -> Page:
+    with closing(Exits(descriptors=0)) as exits, closing(KernelLog()) as kernel_log:
+        kernel = check_signals(os.getpid(), locate(os.getpid()), exits, kernel_log)
+    hint = Statement("info", "its framework and progress depend on the job", advice="dstop doctor --pid N")
+    sections = [_section("Kernel", kernel), _section("GPU", _gpu_signals([])), Section("Job", [hint])]
+    return Page("dstop doctor", f"kernel {os.uname().release}, for a job of your own", sections)
+
+
+def _job_page(target: Target) -> Page:
+    with closing(Collector(target.pid, 1.0, target.slurm_job)) as collector:
+        kernel, pids = collector.signals(), collector.pids()
+    job = [_framework_signal(pids), _progress_signal(pids, target.output)]
+    sections = [_section("Kernel", kernel), _section("GPU", _gpu_signals(pids)), _section("Job", job)]
+    return Page("dstop doctor", f"kernel {os.uname().release}, {collector.name} (pid {collector.pid})", sections)
+
+
+def _section(title: str, signals: Iterable[Signal]) -> Section:
+    statements = [
+        Statement("healthy" if one.seen else "warning", f"{one.title:{TITLE_WIDTH}} {one.detail}", advice=one.remedy)
+        for one in signals
+    ]
+    return Section(title, statements)
+
+
+def _gpu_signals(pids: list[int]) -> list[Signal]:
+    with closing(GpuWatcher(1.0)) as watcher:
+        watcher.settle(PATIENCE_S, pids)
+        records = watcher.poll(0.0, pids)
+    inventory = next((record for record in records if isinstance(record, GpuInventory)), None)
+    if inventory is None or inventory.state != "ok":
+        reason = inventory.reason if inventory else None
+        remedy = GPU_REMEDIES.get(inventory.state if inventory else "waiting", "see whether nvidia-smi works")
+        return [Signal("gpu", "driver", False, reason or "it has not answered", remedy)]
+    detail = f"{inventory.driver}, {count(len(inventory.devices), 'card')}"
+    driver = Signal("gpu", "driver", True, f"{detail} (simulated)" if inventory.simulated else detail)
+    return [driver, *_card_signals(records)]
+
+
+def _card_signals(records: Sequence[Record]) -> Iterable[Signal]:
+    sample = next((record for record in records if isinstance(record, GpuSample)), None)
+    for reading in sample.readings if sample else ():
+        title = f"the job's share of GPU {reading.index}"
+        if reading.fault:
+            yield Signal("gpu", title, False, reading.fault, "look for Xid lines in dmesg, then reboot")
+        elif reading.basis == "measured":
+            yield Signal("gpu", title, True, "measured for each process")
+        else:
+            remedy = "in a container, run dstop on the host or start the container with --pid=host"
+            yield Signal("gpu", title, False, f"{reading.basis}: {reading.note}", remedy)
+
+
+def _framework_signal(pids: list[int]) -> Signal:
+    with closing(FrameworkWatcher()) as watcher:
+        records = watcher.poll(0.0, pids)
+        watcher.settle(PATIENCE_S)
+        records += watcher.poll(0.0, pids)
+    framework = next((record for record in reversed(records) if isinstance(record, Framework)), Framework(0.0))
+    if framework.name is None:
+        return Signal("framework", "framework", False, framework.reason or "no TensorFlow, PyTorch or JAX is loaded")
+    build = {None: None, True: "(GPU build)", False: "(CPU build)"}[framework.gpu_build]
+    return Signal("framework", "framework", True, " ".join(filter(None, [framework.name, framework.version, build])))
+
+
+def _progress_signal(pids: list[int], log: str | None) -> Signal:
+    with closing(ProgressReader(log, None)) as reader:
+        records = reader.poll(0.0, pids)
+        reader.settle(PATIENCE_S)
+        records += reader.poll(0.0, pids)
+    source = next((record for record in reversed(records) if isinstance(record, ProgressSource)), None)
+    if source is None:
+        return Signal("progress", "progress", False, "no source was found in time", "give --log FILE")
+    if source.kind is None:
+        problem, _, remedy = source.detail.partition(": ")
+        return Signal("progress", "progress", False, problem, remedy or None)
+    return Signal("progress", "progress", True, f"{source.kind}: {source.detail}")
