@@ -81,11 +81,9 @@ def measure_real(seconds, folder):
         watch = [DSTOP, "--pid", str(job.pid), "--record", path, "--headless", "--duration", str(seconds)]
         subprocess.run(watch, env=driver.environment, capture_output=True, check=True)
     simulated = record_to(folder / "alike.gz", SimulatedRun(seconds, cores=os.cpu_count()).ticks())
-    print(
-        f"\nreal job, {os.cpu_count()} cores, 2 simulated GPUs, {seconds} s: {megabytes_a_day(path, seconds):.1f} MB a day;"
-        f" simulated alike: {megabytes_a_day(simulated, seconds):.1f}\n",
-        flush=True,
-    )
+    print(f"\n{seconds} s on this machine's {os.cpu_count()} cores, with 2 simulated GPUs")
+    for label, recording in (("a real job", path), ("a simulated one", simulated)):
+        print(f"{label:36}{megabytes_a_day(recording, seconds):10.1f}", flush=True)
 
 
 def measure_report(days, path):

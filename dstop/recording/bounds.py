@@ -33,6 +33,8 @@ _BY_FIELD_NAME = {
     "until": _MOMENT,
     "elapsed_s": _SPAN,
     "watched_s": _SPAN,
+    "timed_s": _SPAN,
+    "late_s": _SPAN,
     "age_s": _SPAN,
     "interval_s": Meta(ge=0.001, le=3600),
     "unix_time": Meta(ge=0, le=10**10),

@@ -4,11 +4,10 @@ from typing import Any, get_args
 
 import msgspec
 
-from dstop.recording.bounds import LARGEST_INTEGER, LONGEST_TIME_S, bounded
+from dstop.recording.bounds import bounded
 from dstop.recording.delta import KeyFrame
 from dstop.recording.format import STANDING, Check, Close, Control, Delta, Header
 from dstop.records import Record
-from dstop.records.sample import Sample
 
 # A short delta of a long record would be an expansion that the limit on gzip's does not see.
 MOST_BYTES_PER_NUMBER = 256
@@ -29,7 +28,6 @@ def _tag(kind: type[msgspec.Struct]) -> str:
 _CONTROLS = Header | Delta | Check | Close
 _RECORD_TAGS = {_tag(kind) for kind in get_args(Record)}
 _KNOWN_TAGS = _RECORD_TAGS | {_tag(kind) for kind in get_args(_CONTROLS)}
-_SAMPLE_TAG = _tag(Sample)
 
 
 class Decoder:
@@ -81,11 +79,7 @@ class Decoder:
             return None
         key_frame = self._key_frames.get(delta.of) or self._make_key_frame(delta.of)
         line = key_frame.apply(delta.by)
-        numbers = key_frame.numbers
-        # All of a sample's integers have the same bounds, and this is quicker than decoding it twice.
-        plainly_fits = min(numbers) >= 0 and max(numbers) <= LARGEST_INTEGER and numbers[0] <= LONGEST_TIME_S * 1000
-        if not (delta.of == _SAMPLE_TAG and plainly_fits):
-            self._check(line)
+        self._check(line)
         record: Record = self._decode(line)
         return record
 

@@ -73,7 +73,8 @@ class _Member:
     def _release(self, length: int) -> bytes:
         text = bytes(self._held[:length])
         del self._held[:length]
-        self._crc = zlib.crc32(text, self._crc)
+        if self._is_part and not self.inflater.eof:
+            self._crc = zlib.crc32(text, self._crc)
         return text
 
 

@@ -4,6 +4,7 @@ evaluation_interval: 1m
 
 tests:
   - name: findings
+    interval: 1m
     input_series:
       - series: dstop_finding_active{instance="a",id="gpu-not-used",severity="critical"}
         values: 1x10
@@ -28,6 +29,7 @@ tests:
             exp_annotations: { summary: dstop has found slow-epoch on a for 5 minutes }
 
   - name: memory
+    interval: 1m
     input_series:
       - series: dstop_oom_forecast_seconds{instance="a"}
         values: 2000-60x10
@@ -41,6 +43,7 @@ tests:
             exp_annotations: { summary: The job on a will be out of memory in 23m 20s }
 
   - name: the end
+    interval: 1m
     input_series:
       - series: dstop_job_running{instance="running"}
         values: 1x30
@@ -62,6 +65,7 @@ tests:
         alertname: TrainingEnded
 
   - name: sampling
+    interval: 1m
     input_series:
       - series: dstop_job_running{instance="stuck"}
         values: 1x10

@@ -66,7 +66,7 @@ def test_neither_a_file_nor_a_link_is_written_over():
 
 
 def test_a_missing_folder_is_a_clear_error():
-    with pytest.raises(DstopError, match="cannot create absent/run.gz: No such file"):
+    with pytest.raises(DstopError, match=r"cannot create absent/run\.gz: No such file"):
         Recorder("absent/run.gz", "job")
 
 
