@@ -97,6 +97,11 @@ def test_a_job_whose_samples_cannot_be_matched_is_not_measured_while_it_idles(co
     assert container.shares("550.163", view({JOB: None}, {}, percent=0, used=GIB)) == [("unavailable", None, [])]
 
 
+@pytest.mark.parametrize("version", ["535.43.24", None])
+def test_a_driver_that_translates_lists_is_known_by_what_it_does(container, version):
+    assert container.shares(version, view({JOB: None}, {JOB_ON_HOST: 90}, used=GIB)) == [("unavailable", None, [])]
+
+
 def test_memory_that_is_all_accounted_for_outweighs_the_version(container):
     assert container.shares("580.65", view({JOB: GIB}, {JOB_ON_HOST: 90})) == [("inferred", 90, [])]
 

@@ -1,6 +1,5 @@
 """Reading NVIDIA GPUs.
 
-Drivers hang and crash, so only `watcher` runs in dstop's own process. The other modules run in a helper process, and
-keep it small by importing nothing of dstop but each other and the extension. Its messages are plain dicts with the
-fields of the records.
+Drivers hang and crash, so only `watcher` and `process` run in dstop itself. The rest runs in a helper process, and
+keeps it small by not importing the records: its messages are plain dicts with their fields.
 """

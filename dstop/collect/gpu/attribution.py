@@ -12,13 +12,13 @@ What is observed comes first, and the version only settles what observation leav
 """
 
 import re
-from typing import Any
 
 from dstop.collect.gpu.owners import Owner, Owners
-from dstop.collect.gpu.share import Share
+from dstop.collect.gpu.share import Fields, Share
 from dstop.collect.gpu.view import CardView
 
 LISTS_LOCAL_PIDS_SINCE = (535, 113)
+LISTS_MEMORY_SINCE = (565, 0)
 SAMPLES_LOCAL_PIDS_SINCE = (570, 0)
 # Reading a process's mappings holds it up for a moment.
 READINGS_PER_SEARCH = 300
@@ -33,7 +33,7 @@ class Attribution:
         self._local_pids: dict[int, int] = {}
         self._contexts: dict[int, list[int]] = {}
 
-    def shares(self, views: list[CardView], job_pids: list[int]) -> list[dict[str, Any]]:
+    def shares(self, views: list[CardView], job_pids: list[int]) -> list[Fields]:
         """The processes, basis and note of each card's reading."""
         self._readings += 1
         job = set(job_pids)
@@ -46,15 +46,23 @@ class Attribution:
             return self._shares_by_host_pids(views, job, listed)
 
         job_is_listed = any(owner.in_job for owner in owners.values())
-        return [
-            Share(view, owners).by_pid(
-                job_is_listed=job_is_listed,
-                wsl=self._owners.wsl,
-                outsiders_hidden=contained and self._version >= LISTS_LOCAL_PIDS_SINCE,
-                samples_are_local=self._version >= SAMPLES_LOCAL_PIDS_SINCE,
-            )
-            for view in views
-        ]
+        if not contained:
+            return [Share(view, owners).by_pid(job_is_listed=job_is_listed, wsl=self._owners.wsl) for view in views]
+        return [self._share_in_container(view, owners, job_is_listed) for view in views]
+
+    def _share_in_container(self, view: CardView, owners: dict[int, Owner], job_is_listed: bool) -> Fields:
+        compute, sampled = view.compute or {}, (view.percents or {}).keys()
+        all_listed = sampled <= owners.keys()
+        # Side branches of older drivers translate pids too.
+        translates = self._version >= LISTS_LOCAL_PIDS_SINCE or not all_listed or None in compute.values()
+        if compute and translates and self._version < LISTS_MEMORY_SINCE and not (sampled and all_listed):
+            # If there is a figure, it is that of the process with the same pid on the host.
+            view = view._replace(compute=dict.fromkeys(compute))
+        return Share(view, owners).by_pid(
+            job_is_listed=job_is_listed,
+            outsiders_hidden=translates,
+            samples_are_local=self._version >= SAMPLES_LOCAL_PIDS_SINCE,
+        )
 
     def _lists_host_pids(self, owners: dict[int, Owner]) -> bool:
         job_is_listed = any(owner.in_job for owner in owners.values())
@@ -64,7 +72,7 @@ class Attribution:
         # One host pid can equal one of the job's by chance. That all of them exist here too is no chance.
         return any(strangers) or not job_is_listed
 
-    def _shares_by_host_pids(self, views: list[CardView], job: set[int], listed: set[int]) -> list[dict[str, Any]]:
+    def _shares_by_host_pids(self, views: list[CardView], job: set[int], listed: set[int]) -> list[Fields]:
         # A context is listed and mapped at slightly different moments, so a second look follows each change.
         if self._searched_for is None or self._searched_for[0] != listed:
             self._searched_for = listed, self._readings
@@ -76,7 +84,7 @@ class Attribution:
             return [self._share_by_local_pids(view) for view in views]
         return [Share(view, {}).by_contexts(self._contexts) for view in views]
 
-    def _share_by_local_pids(self, view: CardView) -> dict[str, Any]:
+    def _share_by_local_pids(self, view: CardView) -> Fields:
         owners = {host_pid: Owner(None, True) for host_pid in self._local_pids}
         share = Share(view, owners).by_pid(job_is_listed=False)
         for process in share["processes"]:

@@ -5,9 +5,12 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from dstop.collect import programs
+
 INITIAL_PID_NAMESPACE = "pid:[4026531836]"
 MAX_ANCESTORS = 32
 NAME_LENGTH = 64
+COMM_LENGTH = 15  # the kernel cuts longer names short
 
 _DEVICE_MAPPING = re.compile(rb" /dev/nvidia(\d+)$", re.MULTILINE)
 _SCHED_PID = re.compile(rb"\((\d+), #threads: \d+\)\n")
@@ -39,14 +42,13 @@ class Owners:
 
     def name(self, pid: int) -> str | None:
         """The program, or for Python its script or module."""
-        comm = self._read(pid, "comm").removesuffix(b"\n")
-        program, *arguments = self._read(pid, "cmdline").split(b"\0")
-        program = os.path.basename(program)
-        name = program if len(comm) == 15 and program.startswith(comm) else comm  # the kernel cuts comm short
-        if program.startswith(b"python") and b"-c" not in arguments[:2]:
-            script = next((word for word in arguments if word.endswith(b".py") or arguments[0] == b"-m" != word), b"")
-            name = os.path.basename(script) or name
-        return name.decode(errors="replace")[:NAME_LENGTH] or None
+        name = self._read(pid, "comm").decode(errors="replace").removesuffix("\n")
+        command = self._read(pid, "cmdline").decode(errors="replace").split("\0")
+        if programs.is_python(command):
+            name = programs.name(command)
+        elif len(name) == COMM_LENGTH and programs.program(command).startswith(name):
+            name = programs.program(command)
+        return name[:NAME_LENGTH] or None
 
     def host_pids(self, job: set[int]) -> dict[int, int]:
         """The job's pids by their host pids, which kernels before 4.14 show inside a container."""
