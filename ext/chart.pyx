@@ -60,6 +60,21 @@ def averaged(list series not None):
     return means
 
 
+def resampled(list curve not None, double begin, double end, Py_ssize_t count):
+    """`count` values at even steps along a curve of (x, y) points. There is a gap where the curve does not reach."""
+    cdef Py_ssize_t step, after = 1
+    cdef double x, left, low, right, high
+    values = [None] * count
+    for step in range(count if len(curve) > 1 else 0):
+        x = min(begin + (end - begin) * step / max(count - 1, 1), end)
+        while after < len(curve) - 1 and <double>curve[after][0] < x:
+            after += 1
+        (left, low), (right, high) = curve[after - 1], curve[after]
+        if left <= x <= right:
+            values[step] = low + (high - low) * (x - left) / (right - left) if right > left else high
+    return values
+
+
 cdef class Chart:
     """With `coarse`, areas are bars of eighth blocks: in a row or two those read better than dots."""
 

@@ -1,6 +1,6 @@
 """A stand-in for a trainer: it prints DeepSpeech's progress lines and does a little work for each.
 
-python job.py [RANKS WORKERS THREADS]: with numbers, each rank has that many workers, and each process that many threads.
+python job.py [RANKS WORKERS THREADS]: the ranks, the workers of each, and the threads of every process.
 """
 
 import itertools
@@ -11,6 +11,7 @@ import threading
 import time
 
 STEP_S = 0.25
+EARLIER_EPOCHS = 10  # printed at once, so that the epoch table is full from the start
 PHASES = (("Training", 48, ""), ("Validation", 10, " | Dataset: dev.csv"))
 
 
@@ -28,12 +29,15 @@ def fork(count, body):
 def train(prints=True):
     for epoch in itertools.count():
         for name, steps, dataset in PHASES:
-            began = time.monotonic()
+            elapsed_s = 0.0
             for step in range(1, steps + 1):
-                sum(range(random.randrange(200_000)))
-                time.sleep(STEP_S * random.uniform(0.5, 1.5))
+                step_s = STEP_S * random.uniform(0.5, 1.5)
+                elapsed_s += step_s
+                if epoch >= EARLIER_EPOCHS:
+                    sum(range(random.randrange(200_000)))
+                    time.sleep(step_s)
                 loss = 30 + 150 / (1 + epoch + step / steps) + random.random()
-                elapsed = f"0:00:{time.monotonic() - began:02.0f}"
+                elapsed = f"0:00:{int(elapsed_s):02}"
                 line = f"Epoch {epoch} | {name:>10} | Elapsed Time: {elapsed} | Steps: {step} | Loss: {loss:f}{dataset}"
                 if prints:
                     print(line, end="\r" if sys.stdout.isatty() and step < steps else "\n", flush=True)

@@ -107,8 +107,9 @@ def start(folder, options):
                     program.read_until(rb"job ~?\d+%" if name == "dstop" else FIRST_FIGURE)
                     seconds[name].append(time.monotonic() - began)
     for name, times in seconds.items():
+        spread = f"the median of {STARTS}, from {min(times):.2f} to {max(times):.2f}"
         print(
-            f"  {statistics.median(times):.2f} s, the median of {STARTS} from {min(times):.2f} to {max(times):.2f}  {name}"
+            f"  {statistics.median(times):.2f} s, {spread}  {name}"
         )
     judge("first figures / nvitop", statistics.median(seconds["dstop"]) / statistics.median(seconds["nvitop"]), 2.5)
 

@@ -1,18 +1,13 @@
 """The loss curve of the whole run, against epochs. It includes what was printed before dstop attached."""
 
-from bisect import bisect_left
-
 from dstop import text
-from dstop._ext.chart import Chart
+from dstop._ext.chart import Chart, resampled
 from dstop.ui.ink import MUTED, OTHER, PLAIN, STEPS
 from dstop.ui.scene import Scene
-from dstop.ui.window import Trace
-
-Curve = list[tuple[float, float]]
 
 # The curve spans the run, so it barely moves from one second to the next.
 _REDRAW_AFTER_S = 5
-_YOUNG_RUN_S = 60
+_YOUNG_RUN_S = 30
 
 
 def loss_chart(scene: Scene, width: int, rows: int) -> list[str]:
@@ -32,23 +27,10 @@ def _draw(scene: Scene, width: int, rows: int) -> list[str]:
     label_width = max(map(len, labels), default=-1) + 1
     cells = width - label_width
     begin, end = train[0][0], max(train[-1][0], dev[-1][0] if dev else train[0][0])
-    positions = [begin + (end - begin) * dot / max(2 * cells - 1, 1) for dot in range(2 * cells)]
     chart = Chart(cells, rows, low, high)
-    chart.line(_sampled(train, positions), STEPS.line)
-    chart.dashes(_sampled(dev, positions), OTHER.line)
+    chart.line(resampled(train, begin, end, 2 * cells), STEPS.line)
+    chart.dashes(resampled(dev, begin, end, 2 * cells), OTHER.line)
     lines = chart.text().split("\n")
     if not labels:
         return [lines[0] + PLAIN]
     return [f"{MUTED}{label:>{label_width - 1}} {line}" for label, line in zip(labels, lines, strict=True)]
-
-
-def _sampled(curve: Curve, positions: list[float]) -> Trace:
-    values: Trace = []
-    for position in positions:
-        after = bisect_left(curve, (position,), 1) if len(curve) > 1 else 0
-        if not after or not curve[0][0] <= position <= curve[-1][0] + 1e-9:
-            values.append(None)
-            continue
-        (left, first), (right, second) = curve[min(after, len(curve) - 1) - 1 : after + 1]
-        values.append(first + (second - first) * (position - left) / (right - left) if right > left else second)
-    return values
