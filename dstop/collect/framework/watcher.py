@@ -1,9 +1,10 @@
 """Follows the job's framework without ever holding up the sampling thread."""
 
-import threading
+from functools import partial
 
 from msgspec.structs import replace
 
+from dstop.collect.errand import Errand
 from dstop.collect.framework.survey import Survey
 from dstop.records import Record
 from dstop.records.framework import Framework
@@ -15,32 +16,27 @@ PAUSE_PER_QUIET_SECOND = 0.5  # a job that is starting keeps changing, and so is
 class FrameworkWatcher:
     def __init__(self) -> None:
         self._survey = Survey()
-        self._looking: threading.Thread | None = None
-        self._seen: Framework | None = None  # written by that thread
+        self._errand: Errand[Framework | None] = Errand("framework")
+        self._seen: Framework | None = None
         self._told: Framework | None = None
         self._changed_t = self._due_t = 0.0
 
     def poll(self, t: float, job_pids: list[int]) -> list[Record]:
         """What the last look found, if it is news."""
+        self.settle(0.0)
         records: list[Record] = []
-        if (seen := self._seen) is not None and seen != self._told:
-            self._told, self._changed_t, self._due_t = seen, t, t + SHORTEST_PAUSE_S
-            records.append(replace(seen, t=t))
-        if t >= self._due_t and job_pids and not (self._looking and self._looking.is_alive()):
+        if self._seen is not None and self._seen != self._told:
+            self._told, self._changed_t, self._due_t = self._seen, t, t
+            records.append(replace(self._seen, t=t))
+        if t >= self._due_t and job_pids and not self._errand.busy:
             pause = PAUSE_PER_QUIET_SECOND * (t - self._changed_t)
             self._due_t = t + min(max(pause, SHORTEST_PAUSE_S), LONGEST_PAUSE_S)
-            self._looking = threading.Thread(target=self._look, args=(list(job_pids),), name="framework", daemon=True)
-            self._looking.start()
+            self._errand.start(partial(self._survey.take, list(job_pids)))
         return records
 
     def settle(self, timeout_s: float) -> None:
         """Wait until the next poll has the result of the look that is under way."""
-        if self._looking:
-            self._looking.join(timeout_s)
+        self._seen = self._errand.take(timeout_s) or self._seen
 
     def close(self) -> None:
-        """A look that hangs on the job's lock or on a dead mount is left behind."""
-        self._due_t = float("inf")
-
-    def _look(self, pids: list[int]) -> None:
-        self._seen = self._survey.take(pids) or self._seen
+        self._errand.close()

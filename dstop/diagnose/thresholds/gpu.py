@@ -6,6 +6,7 @@ MIB = 1024**2
 BARE_CONTEXT_BYTES = 300 * MIB
 LARGEST_CONTEXT_BYTES = 1024 * MIB  # the limit instead, when the job's files show that it cannot use the card
 WORKING_PERCENT = 0.5  # the job's mean share of a card from which it computes there
+CERTAINLY_WORKING_PERCENT = 5.0  # a desktop's flicker can be credited to a job that only holds a context
 WORKING_WINDOW_S = 60.0
 
 # Start-up: frameworks are imported one after another, and data is prepared before the card is touched.

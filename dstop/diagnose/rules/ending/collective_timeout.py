@@ -20,4 +20,4 @@ def explain(end: Exit) -> Finding | None:
         f"`NCCL_DEBUG=INFO TORCH_DISTRIBUTED_DEBUG=DETAIL {job_command(end.timeline)}`."
     )
     why = f"a collective operation timed out{waited}"
-    return end.finding("collective-timeout", "the ranks lost step", why, advice, line, brief="ranks timed out")
+    return end.finding("collective-timeout", "the ranks stopped", why, advice, line, brief="ranks timed out")

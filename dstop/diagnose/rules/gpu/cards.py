@@ -12,7 +12,7 @@ from dstop.timeline.timeline import Timeline
 
 
 def readable_cards(timeline: Timeline) -> list[Gpu]:
-    """None while the driver does not answer."""
+    """There are none while the driver does not answer."""
     return list(timeline.gpus.cards.values()) if timeline.gpus.is_fresh(timeline.t) else []
 
 
@@ -22,16 +22,17 @@ def recent(card: Gpu, field: str, timeline: Timeline, seconds: float = limits.SM
 
 def computes_on(card: Gpu, timeline: Timeline) -> bool:
     share = recent(card, "job_percent", timeline, limits.WORKING_WINDOW_S)
-    return share is not None and share >= limits.WORKING_PERCENT
+    return share is not None and share >= limits.CERTAINLY_WORKING_PERCENT
 
 
-def working_cards(timeline: Timeline, context_bytes: float = limits.BARE_CONTEXT_BYTES) -> list[Gpu]:
+def holds(card: Gpu, memory_bytes: float) -> bool:
+    return (card.latest.job_memory_bytes or 0) >= memory_bytes
+
+
+def working_cards(timeline: Timeline) -> list[Gpu]:
     """Those on which the job computes, or holds more than a context."""
-    return [
-        card
-        for card in readable_cards(timeline)
-        if card.used_by_job and ((card.latest.job_memory_bytes or 0) >= context_bytes or computes_on(card, timeline))
-    ]
+    used = timeline.gpus.used if timeline.gpus.is_fresh(timeline.t) else []
+    return [card for card in used if holds(card, limits.BARE_CONTEXT_BYTES) or computes_on(card, timeline)]
 
 
 def free_cards(timeline: Timeline) -> list[Gpu]:

@@ -31,18 +31,18 @@ class GpuMismatch(Rule):
         if not weak:
             return []
         kept = [card for card in team if not _is_weaker(card, strongest)]
-        holds = "holds" if computing else "would hold"
+        verb = "holds" if computing else "would hold"
         return [
             Finding(
                 "gpu-mismatch",
                 "warning",
-                f"{_with_memory(weak[0])} {holds} back {_with_memory(strongest)}",
+                f"{_with_memory(weak[0])} {verb} back {_with_memory(strongest)}",
                 (
                     *(f"The job holds {text.size(c.latest.job_memory_bytes)} on {cards.card_name(c)}." for c in team),
                     "Each card gets the same batch, so the smallest caps the batch size and the slowest sets the pace.",
                 ),
                 f"Leave out the weak card: {cards.command_on(kept, timeline)}.",
-                brief=f"weak GPU {weak[0].device.index} {holds} back GPU {strongest.device.index}",
+                brief=f"weak GPU {weak[0].device.index} {verb} back GPU {strongest.device.index}",
             )
         ]
 

@@ -81,8 +81,13 @@ def _not_used(cause: Cause | None, refusal: Sighting | None, severity: Severity,
     summary += f" at {text.rate(rate)} steps/s" if rate else ""
     if held:
         memory = " and ".join(text.size(card.latest.job_memory_bytes) for card in held[:2])
-        summary += f": listed on {'the GPU' if len(held) == 1 else 'the GPUs'} with {memory}, but at 0%"
-    rivals = [(other, card) for card in readable for other in card.others[:1] if other.percent]
+        summary += f": the driver lists it with {memory}, but it does no work there"
+    rivals = [
+        (other, card)
+        for card in readable
+        for other in card.others[:1]
+        if (other.percent or 0) >= limits.CERTAINLY_WORKING_PERCENT
+    ]
     if rivals:
         rival, card = max(rivals, key=lambda pair: pair[0].percent or 0)
         summary += f"; the {text.percent(rival.percent)} on GPU {card.device.index} is {cards.program_name(rival)}'s"

@@ -8,30 +8,31 @@ from dstop.timeline.timeline import Timeline
 
 class Placement:
     def __init__(self) -> None:
-        self._has_computed = False
+        self._busiest_percent = 0.0
         self._framework: str | None = None
         self._imported_t: float | None = None  # None: before dstop attached
         self._has_looked = False
 
     def follow(self, timeline: Timeline) -> bool:
         """Whether the job has used a GPU. When such a job leaves it idle, that is a stall or a test phase."""
-        if self._has_computed:
+        if self._busiest_percent >= limits.CERTAINLY_WORKING_PERCENT:
             return True
         if framework := timeline.framework:
             if self._has_looked and framework.name != self._framework:
                 self._imported_t = framework.t
             self._framework, self._has_looked = framework.name, True
         loads = (cards.recent(card, "job_percent", timeline, limits.WORKING_WINDOW_S) for card in timeline.gpus.used)
-        self._has_computed = any(load is not None and load >= limits.IDLE_PERCENT for load in loads)
-        return self._has_computed
+        self._busiest_percent = max([self._busiest_percent, *filter(None, loads)])
+        return self._busiest_percent >= limits.CERTAINLY_WORKING_PERCENT
 
     def is_off_gpu(self, timeline: Timeline, *, explained: bool) -> bool:
         """With `explained`, files or lines show that the job cannot use a GPU; else only the driver can tell."""
-        if cards.working_cards(timeline, limits.LARGEST_CONTEXT_BYTES if explained else limits.BARE_CONTEXT_BYTES):
+        if not explained:
+            has_idled = self._busiest_percent < limits.IDLE_PERCENT
+            return has_idled and self._is_training(timeline) and _driver_shows_no_work(timeline)
+        if any(cards.holds(card, limits.LARGEST_CONTEXT_BYTES) for card in timeline.gpus.used):
             return False
-        if explained:
-            return has_stepped(timeline) or self._settled_s(timeline) >= limits.IMPORTS_SETTLE_S
-        return self._is_training(timeline) and _driver_shows_no_work(timeline)
+        return has_stepped(timeline) or self._settled_s(timeline) >= limits.IMPORTS_SETTLE_S
 
     def _settled_s(self, timeline: Timeline) -> float:
         """For how long the job has had its framework, as far as is known."""
