@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: help setup demo test test-system lint format wheel clean
+.PHONY: help setup demo test test-system lint format wheel picture clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## /{printf "  %-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -39,6 +39,9 @@ format: setup ## Format the code
 
 wheel: setup ## Build the release wheel and the sdist into dist/
 	$(BIN)/python scripts/release.py
+
+picture: setup ## Draw docs/screen.svg from the real screen
+	$(BIN)/python -m docs.picture
 
 clean: ## Remove .venv and what was built
 	rm -rf .venv build dist dstop.egg-info dstop/_ext/*.so

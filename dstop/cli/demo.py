@@ -7,7 +7,8 @@ import tempfile
 from pathlib import Path
 
 from dstop import demo
-from dstop.cli.watch import has_screen, watch
+from dstop.cli.replay import replay
+from dstop.cli.watch import watch
 from dstop.errors import UsageError
 
 FOLDER = Path(demo.__file__).parent
@@ -32,12 +33,4 @@ def _show_example(options: argparse.Namespace) -> int:
     path = examples.get(options.case.upper())
     if path is None:
         raise UsageError(f"there is no example {options.case!r}; choose from {', '.join(examples)}")
-    if has_screen(options):
-        from dstop.cli.replay import replay
-
-        return replay(str(path), options)
-
-    from dstop.cli import report
-
-    as_report = {"files": [str(path)], "format": "json" if options.json else "text", "output": None, "kernel_log": None}
-    return report.run(argparse.Namespace(**vars(options) | as_report))
+    return replay(str(path), options)

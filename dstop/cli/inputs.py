@@ -18,6 +18,7 @@ from dstop.records.progress import Output
 from dstop.report.source import Source
 
 HEAD_BYTES = 4096
+GZIP_MAGIC = b"\x1f\x8b"
 PROGRESS_BAR_FROM_BYTES = 2 << 20
 
 
@@ -32,7 +33,9 @@ def load(
     name = _name_of(path)
     analysis = Analysis()
     with _opened(path) as (stream, head):
-        reader = RecordingReader(stream, name) if is_recording(head) else None
+        # A recording whose first block is damaged can be told only by its name.
+        damaged = path.endswith(".jsonl.gz") and not head.startswith(GZIP_MAGIC)
+        reader = RecordingReader(stream, name) if damaged or is_recording(head) else None
         records = iter(reader) if reader else read_log(stream, name, regex)
         analysis.add(observe(records, analysis) if observe else records)
     analysis.add(kernel_lines or ())

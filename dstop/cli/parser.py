@@ -78,7 +78,7 @@ def build_parser() -> argparse.ArgumentParser:
         return commands.add_parser(name, help=purpose, description=description)
 
     run = command("run", "start a trainer and watch it", "dstop run --record -- python train.py --epochs 3")
-    run.add_argument("trainer", nargs=argparse.REMAINDER, default=[], metavar="-- COMMAND", help="the trainer")
+    _add_file(run, "trainer", nargs=argparse.REMAINDER, default=[], metavar="-- COMMAND", help="the trainer")
     _add_watching(run, log_help="keep the trainer's output in FILE (default: dstop-NAME-DATE-TIME.log)")
     _add_look(run)
 

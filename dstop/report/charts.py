@@ -31,7 +31,7 @@ class _TimeCharts:
 
     def _gpu(self) -> str:
         gpus = self._timeline.gpus
-        cards = gpus.used or list(gpus.cards.values())
+        cards = gpus.shown
         plot = self._plot(100, text.percent)
         plot.area(_mean([self._points("percent", card.history) for card in cards]), "others")
         plot.area(_mean([self._points("job_percent", card.history) for card in cards]), "job")

@@ -77,21 +77,18 @@ def _process(timeline: Timeline) -> Document:
 
 
 def _gpu(card: Gpu) -> Document:
-    def mean(field: str) -> float | None:
-        return figure(card.history.mean(field, -math.inf, math.inf))
-
     reading, total_kib = card.readings.latest, card.device.memory_total_kib
     return {
         "index": card.device.index,
         "name": card.device.name,
-        "utilization_percent": mean("percent"),
+        "utilization_percent": figure(card.history.mean("percent", -math.inf, math.inf)),
         "memory_used_bytes": whole(card.latest.memory_used_bytes),
         "memory_total_bytes": None if total_kib is None else total_kib * KIB,
         "temperature_c": whole(card.latest.temperature_c),
         "power_w": figure(card.latest.power_w),
-        "fault": reading.fault if reading else None,
+        "fault": card.fault,
         "job": {
-            "utilization_percent": mean("job_percent"),
+            "utilization_percent": figure(card.mean_job_percent(-math.inf, math.inf)),
             "memory_bytes": whole(card.latest.job_memory_bytes),
             "basis": card.basis,
             "note": reading.note if reading else None,

@@ -70,21 +70,20 @@ def _gpus(timeline: Timeline) -> Iterator[Field]:
     inventory = timeline.gpus.inventory
     if inventory and inventory.reason:
         yield "GPU", inventory.reason
-    for card in sorted(timeline.gpus.cards.values(), key=lambda card: not card.used_by_job):
+    for card in (*timeline.gpus.shown, *timeline.gpus.folded):
         yield f"GPU {card.device.index}", " · ".join([card.device.name, *_gpu_parts(card)])
 
 
 def _gpu_parts(card: Gpu) -> Iterator[str]:
-    def mean(field: str) -> str:
-        return text.percent(card.history.mean(field, -math.inf, math.inf))
-
+    job_percent = card.mean_job_percent(-math.inf, math.inf)
+    card_percent = card.history.mean("percent", -math.inf, math.inf)
     reading, latest, total_kib = card.readings.latest, card.latest, card.device.memory_total_kib
-    if reading and reading.fault:
-        yield reading.fault
-    if card.basis != "unavailable":
+    if card.fault:
+        yield card.fault
+    if job_percent is not None or latest.job_memory_bytes:
         held = f" with {text.size(latest.job_memory_bytes)}" if latest.job_memory_bytes else ""
-        yield f"job {mean('job_percent')}{held}{' (inferred)' if card.basis == 'inferred' else ''}"
-    yield f"card {mean('percent')} with {text.size_of(latest.memory_used_bytes, total_kib and total_kib * KIB)}"
+        yield f"job {text.percent(job_percent)}{held}{' (inferred)' if card.basis == 'inferred' else ''}"
+    yield f"card {text.percent(card_percent)} with {text.size_of(latest.memory_used_bytes, total_kib and total_kib * KIB)}"
     for other in card.others[:3]:
         held = f" with {text.size(other.memory_kib * KIB)}" if other.memory_kib else ""
         yield f"{other.name or f'pid {other.pid}'} {text.percent(other.percent)}{held}"

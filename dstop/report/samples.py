@@ -11,7 +11,7 @@ from dstop.analysis import Analysis
 from dstop.records import Record
 from dstop.text import printable
 from dstop.timeline.figures import Figures
-from dstop.timeline.gpus import STALE_AFTER_S, GpuFigures
+from dstop.timeline.gpus import GpuFigures
 from dstop.timeline.timeline import Timeline
 
 _LEADING = ("file", "time_s", "unix_time_s", "epoch", "phase", "findings")
@@ -61,7 +61,7 @@ class SampleTable:
     def _gpu_cells(self, timeline: Timeline) -> Iterator[str]:
         gpus = timeline.gpus
         self._gpu_indexes += [index for index in gpus.cards if index not in self._gpu_indexes]
-        if gpus.sampled_t is not None and timeline.t - gpus.sampled_t <= STALE_AFTER_S:
+        if gpus.is_fresh(timeline.t):
             for index in self._gpu_indexes:
                 yield from map(_cell, astuple(gpus.cards[index].latest)) if index in gpus.cards else _NO_READING
 

@@ -113,6 +113,7 @@ class Timeline:
                 self.resources = record
             case Start():
                 self.start = record
+                self.gpus.set_interval(record.interval_s)
             case Facts():
                 self.facts = record
             case Framework():
