@@ -41,3 +41,19 @@ def tmux():
         server = Tmux(Path(folder) / "tmux")
         yield server
         server.close()
+
+
+@pytest.fixture
+def read():
+    """Start a progress reader on a process."""
+    from tests.support.reading import Reading
+
+    readings = []
+
+    def start(*arguments, **options):
+        readings.append(Reading(*arguments, **options))
+        return readings[-1]
+
+    yield start
+    for reading in readings:
+        reading.reader.close()

@@ -2,21 +2,6 @@ import subprocess
 
 import pytest
 
-from tests.support.reading import Reading
-
-
-@pytest.fixture
-def read():
-    readings = []
-
-    def start(*arguments, **options):
-        readings.append(Reading(*arguments, **options))
-        return readings[-1]
-
-    yield start
-    for reading in readings:
-        reading.reader.close()
-
 
 @pytest.fixture
 def job(spawn, tmp_path):

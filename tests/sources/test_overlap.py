@@ -28,9 +28,8 @@ def test_lines_that_repeat_are_not_taken_for_the_overlap():
 
 def test_the_endless_line_of_a_narrow_pane_gives_only_its_end():
     cut_off = bar(3, 0)[:40]
-    fresh = unseen(f"{cut_off * 300}{bar(3, 289)}\n", f"{cut_off * 60}{bar(3, 300)}\n")
-    assert fresh.endswith(f"{bar(3, 300)}\n")
-    assert len(fresh) < 30 * 40
+    fresh = unseen(f"{cut_off * 300}{bar(3, 289, 0)}\n", f"{cut_off * 60}{bar(3, 300, 0)}\n")
+    assert fresh == f"{bar(3, 300, 0)}\n"
 
 
 def test_a_gap_is_told_from_an_overlap():

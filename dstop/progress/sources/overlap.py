@@ -3,7 +3,7 @@
 from bisect import bisect_left
 
 PROBE = 64
-# In a narrow pane all redraws of a bar join into one endless line, of which only the end can have changed.
+REDRAW_PREFIX = 10
 LONGEST_REDRAW = 1000
 
 
@@ -16,7 +16,14 @@ def unseen(old: str, new: str) -> str | None:
     if not scrolled and not length:
         return None
     seen = scrolled if scrolled >= length else start + length
-    return new[max(new.rfind("\n", 0, seen) + 1, seen - LONGEST_REDRAW) :]
+    return new[_redraw_start(new, seen) :]
+
+
+def _redraw_start(text: str, position: int) -> int:
+    """In a narrow pane all redraws of a bar join into one line. They begin alike, and the earlier ones are stale."""
+    line = text.rfind("\n", 0, position) + 1
+    redraw = text.rfind(text[line : line + REDRAW_PREFIX], line, position + REDRAW_PREFIX)
+    return max(redraw, position - LONGEST_REDRAW)
 
 
 def _longest_match(text: str, within: str) -> tuple[int, int]:
