@@ -108,9 +108,7 @@ def start(folder, options):
                     seconds[name].append(time.monotonic() - began)
     for name, times in seconds.items():
         spread = f"the median of {STARTS}, from {min(times):.2f} to {max(times):.2f}"
-        print(
-            f"  {statistics.median(times):.2f} s, {spread}  {name}"
-        )
+        print(f"  {statistics.median(times):.2f} s, {spread}  {name}")
     judge("first figures / nvitop", statistics.median(seconds["dstop"]) / statistics.median(seconds["nvitop"]), 2.5)
 
 

@@ -1,10 +1,13 @@
 """The table with a row for each epoch."""
 
+from collections.abc import Hashable
+
 from dstop import text
 from dstop.report import epoch_table
 from dstop.timeline.phase import EpochRow
 from dstop.ui.fit import paragraph
 from dstop.ui.ink import CPU, CRITICAL, GPU, MEMORY, MUTED, STEPS, STRONG, WARNING
+from dstop.ui.layout import Layout
 from dstop.ui.panes.page import Page
 from dstop.ui.table import Column, Row, tabulate
 
@@ -18,8 +21,9 @@ _COLUMNS = tuple(
     )
     for place, (title, _) in enumerate(epoch_table.COLUMNS)
 )
-# Finished epochs change only when a better one comes, or when older output is read in behind.
-_RECHECK_AFTER_S = 10
+# The row of the running epoch holds means, which move slowly; the header has the step as it is now.
+_REDRAW_AFTER_S = 4
+_MOST_COUNTED = 32
 
 
 class EpochsPane(Page):
@@ -28,11 +32,17 @@ class EpochsPane(Page):
     starts_at_end = True
 
     def count(self) -> int:
-        return self.scene.remember("epoch count", self._key(), lambda: len(self.scene.epochs.rows(last=64)))
+        epochs = self.scene.epochs
+        return self.scene.remember("epoch count", len(epochs.phases), lambda: len(epochs.rows(_MOST_COUNTED)))
+
+    def stamp(self, layout: Layout) -> Hashable:
+        return None if layout.page else self._state()
 
     def lines(self, width: int) -> list[str]:
         rows = self._rows(None)
-        return tabulate(width, _COLUMNS, rows) if rows else paragraph(width, "No epoch has been seen.")
+        if not rows:
+            return paragraph(width, "No epoch has been seen.")
+        return self.scene.remember("epoch lines", self._state(), lambda: tabulate(width, _COLUMNS, rows))
 
     def excerpt(self, width: int, rows: int) -> list[str]:
         """The newest epochs, or those up to the cursor's."""
@@ -43,14 +53,17 @@ class EpochsPane(Page):
         first = max(marked + 1 - (rows - 1), 0)
         return tabulate(width, _COLUMNS, every[first : first + rows - 1])
 
-    def _key(self) -> tuple[int, float]:
-        return len(self.scene.epochs.phases), self.scene.timeline.t // _RECHECK_AFTER_S
+    def _state(self) -> Hashable:
+        scene, newest = self.scene, self.scene.epochs.current
+        moment = scene.timeline.t // _REDRAW_AFTER_S if scene.view.growing else scene.epochs.revision
+        return len(scene.epochs.phases), newest and newest.finished, scene.phase, scene.is_newest, moment
 
     def _rows(self, last: int | None) -> list[Row]:
-        scene = self.scene
-        key = (self._key(), last, scene.phase, scene.ended)
-        rows = scene.remember("epoch rows", key, lambda: [self._cells(row) for row in scene.epochs.rows(last)])
-        return rows[:-1] + [self._cells(row) for row in scene.epochs.rows(last=1)]
+        """Finished epochs change only when a phase ends, or when older output is read in behind."""
+        scene, epochs = self.scene, self.scene.epochs
+        key = (last, len(epochs.phases), epochs.current and epochs.current.finished, scene.phase, scene.ended)
+        rows = scene.remember("epoch rows", key, lambda: [self._cells(row) for row in epochs.rows(last)])
+        return rows[:-1] + [self._cells(row) for row in epochs.rows(last=1)]
 
     def _cells(self, row: EpochRow) -> Row:
         number, *figures = (cell(row) for _, cell in epoch_table.COLUMNS)

@@ -1,5 +1,6 @@
 """The bottom line: keys, where the cursor is, and dstop's own messages."""
 
+from collections.abc import Hashable
 from functools import lru_cache
 
 from dstop import text
@@ -35,6 +36,10 @@ class FooterPane(Pane):
         else:
             self._hints = _REPLAY if scene.view.replay else _LIVE
         return len(self._messages) + 1
+
+    def stamp(self, layout: Layout) -> Hashable:
+        view = self.scene.view
+        return None if view.replay or view.cursor is not None else (self._messages, self._hints)
 
     def paint(self, canvas: Canvas, layout: Layout) -> None:
         canvas.write(1, 0, "\n".join(self._messages))

@@ -1,5 +1,7 @@
 """A line-API widget over a canvas."""
 
+from collections.abc import Hashable
+
 from rich.segment import Segment
 from textual.geometry import Region
 from textual.strip import Strip
@@ -42,12 +44,18 @@ class Pane(Surface):
         super().__init__(look, name)
         self.scene = scene
         self._place = Region()
+        self._stamp: Hashable = None
 
     def paint(self, canvas: Canvas, layout: Layout) -> None:
         """Draw on a clear canvas. The feed's lock is held."""
         raise NotImplementedError
 
+    def stamp(self, layout: Layout) -> Hashable:
+        """Something that stays equal for as long as painting again is not worth its cost; None paints every frame."""
+        return None
+
     def move_to(self, place: Region | None) -> None:
+        self._stamp = None
         place = place if place and place.area else Region()
         if place == self._place:
             return
@@ -58,6 +66,10 @@ class Pane(Surface):
 
     def repaint(self, layout: Layout) -> str:
         """Paint anew, and return what tells the terminal of the cells that changed."""
+        stamp = self.stamp(layout)
+        if stamp is not None and stamp == self._stamp:
+            return ""
+        self._stamp = stamp
         self.canvas.clear()
         self.paint(self.canvas, layout)
         return self.canvas.changes(self._place.x, self._place.y, self.look.escape_codes)

@@ -6,7 +6,6 @@ from dstop import text
 from dstop._ext.canvas import measure
 from dstop._ext.chart import Chart, averaged, greatest, stacked
 from dstop.records.gpu import GpuProcess
-from dstop.timeline.history import MAX
 from dstop.ui.fit import (
     DOT,
     clipped,
@@ -92,10 +91,11 @@ class GpuSubject(Subject):
             return flowed(width, self.notes(width))
         lines += others + self._remarks(width) + flowed(width, self._folded())
         if rows - len(lines) >= 3 and (total := _total_bytes(cards[0])):
-            window = self.scene.view.window(width)
-            used = self.scene.trace("memory_used_bytes", MAX, cards[0].gpu.history, window)
-            heading = f"{MUTED}memory in use on GPU {cards[0].gpu.device.index}"
-            lines += inset(width, rows - len(lines), heading, used, GPU, total, text.size(total))
+            gpu = cards[0].gpu
+            lines.append(spread(width, f"{MUTED}memory of GPU {gpu.device.index}", f"{MUTED}0–{text.size(total)}"))
+            lines += inset(
+                self.scene, (width, rows - len(lines)), gpu.history, "memory_used_bytes", total, lambda _: GPU
+            )
         return lines
 
     def _one_card(self, width: int, card: Card) -> list[str]:

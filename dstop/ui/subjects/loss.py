@@ -12,7 +12,7 @@ _YOUNG_RUN_S = 30
 
 def loss_chart(scene: Scene, width: int, rows: int) -> list[str]:
     timeline = scene.timeline
-    young = timeline.duration_s < _YOUNG_RUN_S
+    young = timeline.duration_s < _YOUNG_RUN_S or not scene.view.growing
     key = (width, rows, len(scene.epochs.phases), timeline.t if young else timeline.t // _REDRAW_AFTER_S)
     return scene.remember("loss", key, lambda: _draw(scene, width, rows))
 

@@ -3,9 +3,10 @@
 from dstop import text
 from dstop._ext.chart import greatest
 from dstop.timeline.history import MAX
-from dstop.ui.fit import DOT, first_that_fits, flowed, labelled, paragraph, strong
-from dstop.ui.ink import CRITICAL, MEMORY, MUTED, OTHER, PLAIN, WARNING
+from dstop.ui.fit import DOT, first_that_fits, flowed, labelled, paragraph, spread, strong
+from dstop.ui.ink import CRITICAL, MEMORY, MUTED, OTHER, PLAIN, WARNING, Hue
 from dstop.ui.subjects.subject import Gauge, Plot, Subject, gauges, inset, round_top, share_of, short_size
+from dstop.ui.window import Trace
 
 _MIB = 1024**2
 _NOTABLE_PRESSURE_PERCENT = 10
@@ -65,9 +66,8 @@ class MemorySubject(Subject):
             return lines + (paragraph(width, f"pressure: {text.printable(reason)}", most_lines=room) if reason else [])
         if room < 2:
             return [*lines, pressure]
-        stalled = self.scene.trace("memory_pressure_percent", MAX, window=self.scene.view.window(width))
-        hue = WARNING if greatest(stalled) >= _NOTABLE_PRESSURE_PERCENT else OTHER
-        return lines + inset(width, room, pressure, stalled, hue, 100, "100%")
+        chart = inset(self.scene, (width, room - 1), self.scene.timeline.history, "memory_pressure_percent", 100, _hue)
+        return [*lines, spread(width, pressure, f"{MUTED}0–100%"), *chart]
 
     def _is_limited(self) -> bool:
         sample, limit = self.scene.timeline.sample, self.scene.figures.limit_bytes
@@ -99,3 +99,7 @@ class MemorySubject(Subject):
             f"{MUTED}swap in {ink}{text.size(into)}/s {MUTED}out {ink}{text.size(out)}/s",
             f"{MUTED}swap in {ink}{short_size(into)} {MUTED}out {ink}{short_size(out)}/s",
         )
+
+
+def _hue(pressure: Trace) -> Hue:
+    return WARNING if greatest(pressure) >= _NOTABLE_PRESSURE_PERCENT else OTHER

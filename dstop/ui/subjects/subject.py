@@ -1,13 +1,15 @@
 """What a subject is, and the pieces that the four share."""
 
 import math
+from collections.abc import Callable
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from dstop import text
 from dstop._ext.chart import Chart
+from dstop.timeline.history import MAX, History
 from dstop.ui.fit import flowed, meter, spread
-from dstop.ui.ink import MUTED, PLAIN, Hue
+from dstop.ui.ink import MUTED, Hue
 from dstop.ui.scene import Scene
 from dstop.ui.window import Trace
 
@@ -122,8 +124,17 @@ def bars(eighths: tuple[int, ...], rows: int, each: int) -> list[str]:
     ]
 
 
-def inset(width: int, rows: int, heading: str, values: Trace, hue: Hue, top: float, scale: str) -> list[str]:
-    """A small chart under a heading, over the same stretch of time as the large ones."""
-    chart = Chart(width, rows - 1, 0, top, coarse=rows == 2)
-    chart.area(values, hue.line, hue.fill)
-    return [spread(width, heading, f"{MUTED}0–{scale}{PLAIN}"), *chart.text().split("\n")]
+def inset(
+    scene: Scene, size: tuple[int, int], history: History[Any], field: str, top: float, hue: Callable[[Trace], Hue]
+) -> list[str]:
+    """A small chart over the same stretch of time as the large ones. It is drawn again when it has moved on."""
+    width, rows = size
+    window = scene.view.window(width)
+
+    def draw() -> list[str]:
+        values = scene.trace(field, MAX, history, window)
+        chart, colours = Chart(width, rows, 0, top, coarse=rows == 1), hue(values)
+        chart.area(values, colours.line, colours.fill)
+        return chart.text().split("\n")
+
+    return scene.remember(field, (window, rows, top, history), draw)
