@@ -137,4 +137,4 @@ def _loss_chart(timeline: Timeline) -> str:
     step = round_up((last - first) / _MOST_TICKS)
     ticks = (n * step for n in range(math.ceil(first / step), math.floor(last / step) + 1))
     plot.axis([(position, f"{position:g}") for position in ticks])
-    return plot.render("Loss, by epoch", [("job", "training"), ("validation", "validation")])
+    return plot.render("Loss, by epochs completed", [("job", "training"), ("validation", "validation")])

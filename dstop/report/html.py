@@ -63,7 +63,8 @@ def _statement(statement: Statement) -> str:
     if statement.evidence:
         parts.append(f"<ul>{''.join(f'<li>{safe(evidence)}</li>' for evidence in statement.evidence)}</ul>")
     if statement.advice:
-        parts.append(f"<p><b>Next:</b> {safe(statement.advice)}</p>")
+        advice = (f"<code>{safe(part)}</code>" if typed else safe(part) for part, typed in statement.advice_parts())
+        parts.append(f"<p><b>Next:</b> {''.join(advice)}</p>")
     return f'<div class="statement {statement.tone}">{"".join(parts)}</div>'
 
 

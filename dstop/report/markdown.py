@@ -1,7 +1,7 @@
 """A page as Markdown for a forum or an issue tracker."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from dstop.report.page import MARKS, Block, Fields, Page, Statement, Table, Verbatim
 from dstop.report.plain import aligned_rows
@@ -25,12 +25,7 @@ def render_markdown(page: Page) -> str:
 def _block(block: Block) -> str | None:
     match block:
         case Statement():
-            label = f" ({_inline(block.label)})" if block.label else ""
-            details = [f"- {_inline(evidence)}" for evidence in block.evidence]
-            details += [f"- **Next:** {_inline(block.advice)}"] if block.advice else []
-            return "\n".join(
-                [f"{MARKS[block.tone]} **{_inline(block.text)}**{label}", *([""] * bool(details)), *details]
-            )
+            return _statement(block)
         case Fields():
             return "\n".join(f"- **{_inline(name)}:** {_inline(value)}" for name, value in block.rows)
         case Table():
@@ -46,9 +41,30 @@ def _block(block: Block) -> str | None:
     return None
 
 
+def _statement(statement: Statement) -> str:
+    label = f" ({_inline(statement.label)})" if statement.label else ""
+    details = [f"- {_inline(evidence)}" for evidence in statement.evidence]
+    if statement.advice:
+        parts = (f"`{printable(part)}`" if typed else _words(part) for part, typed in statement.advice_parts())
+        details.append(f"- **Next:** {_join_spans(parts)}")
+    headline = f"{MARKS[statement.tone]} **{_inline(statement.text)}**{label}"
+    return "\n\n".join(filter(None, [headline, "\n".join(details)]))
+
+
 def _inline(text: str) -> str:
-    words = printable(text).split()
-    return _LIST_START.sub(_escape_list_start, " ".join(map(_word, words)))
+    return _LIST_START.sub(_escape_list_start, _words(text).strip())
+
+
+def _words(text: str) -> str:
+    return " ".join(map(_word, printable(text).split(" ")))
+
+
+def _join_spans(parts: Iterable[str]) -> str:
+    """Code spans that touch would merge their backticks, and their contents would be markup again."""
+    joined = ""
+    for part in parts:
+        joined += " " * (joined.endswith("`") and part.startswith("`")) + part
+    return joined
 
 
 def _word(word: str) -> str:

@@ -21,6 +21,13 @@ class Statement:
     evidence: Sequence[str] = ()
     advice: str | None = None
 
+    def advice_parts(self) -> list[tuple[str, bool]]:
+        """The advice in pieces, each with whether it is something to type, which stands in backticks."""
+        parts = (self.advice or "").split("`")
+        if len(parts) % 2 == 0:
+            return [("`".join(parts), False)]
+        return [(part, n % 2 == 1) for n, part in enumerate(parts) if part.strip()]
+
 
 @dataclass(frozen=True)
 class Fields:

@@ -14,7 +14,7 @@ def verdict(analysis: Analysis) -> Statement:
     finished = next((finding for finding in findings if finding.id == "finished"), None)
     state = finished.summary if finished else analysis.diagnosis.healthy_line(timeline.t)
     if troubles:
-        return Statement(troubles[0].severity, f"{state}; earlier: {troubles[0].summary}")
+        return Statement(troubles[0].severity, f"Earlier: {troubles[0].summary}. At the end: {state}")
     return Statement("healthy" if timeline.samples else "info", state)
 
 
