@@ -16,6 +16,7 @@ from dstop.ui.fit import (
     meter,
     paragraph,
     right_aligned,
+    spread,
     strong,
 )
 from dstop.ui.ink import CRITICAL, GPU, MUTED, OTHER, PLAIN
