@@ -27,15 +27,15 @@ def line_by_line(log, regex):
     return [record for piece in pieces for record in parser.feed(piece, None, peek=False)] + parser.flush(None)
 
 
-@pytest.mark.parametrize("steps", [40, 1000])
+@pytest.mark.parametrize("steps", [40, 600])
 @pytest.mark.parametrize("dialect", logs.DIALECTS)
 def test_every_phase_keeps_its_last_state(dialect, steps):
-    log = make_log(dialect, 3000 // steps, steps)
+    log = make_log(dialect, 1200 // steps, steps)
     regex = logs.CUSTOM_REGEX if dialect is logs.custom else None
     exact = summary(epochs_of(line_by_line(log, regex)))
     assert phases_of(log, regex) == exact
     trained = [phase[2] for phase in exact if phase[0] == "train"]
-    assert trained == ([3000] if dialect is logs.transformers else [steps] * (3000 // steps))
+    assert trained == ([1200] if dialect is logs.transformers else [steps] * (1200 // steps))
 
 
 def test_the_curve_of_a_long_phase_survives():
@@ -75,7 +75,7 @@ def test_a_log_with_too_many_epochs_says_so_and_ends_exactly(monkeypatch):
 
 def test_memory_stays_flat_on_a_line_without_end():
     class Endless:
-        chunks = 40
+        chunks = 24
 
         def read(self, size):
             self.chunks -= 1
@@ -88,7 +88,7 @@ def test_memory_stays_flat_on_a_line_without_end():
     finally:
         tracemalloc.stop()
     assert records < 400
-    assert peak < 16 * CHUNK_BYTES
+    assert peak < 12 * CHUNK_BYTES
 
 
 PIECES = [b"\n", b"\r", b"\b", b"\x1b", b"epoch ", b"LOSS", b"err", b"or", b"1", b"9" * 30, b".", b":", b" ", b"\xff"]

@@ -75,7 +75,8 @@ def transformers(epoch, steps):
     for step in range(epoch * steps + 1, (epoch + 1) * steps + 1):
         yield "\r" + bar("", step, 10**9, step / 10)
         if step % 10 == 0:
-            yield f"\r{' ' * 60}\r{{'loss': {_loss(epoch, step)}, 'learning_rate': 4e-05, 'epoch': {step / steps:.2f}}}\n"
+            figures = {"loss": _loss(epoch, step), "learning_rate": 4e-05, "epoch": round(step / steps, 2)}
+            yield f"\r{' ' * 60}\r{figures}\n"
     for step in range(steps // 4 + 1):
         yield "\n\r" + bar("", step, steps // 4, step / 20) + "\x1b[A"
     yield f"\r{{'eval_loss': {_loss(epoch, 0)}, 'eval_runtime': {steps / 80}, 'epoch': {epoch + 1}.0}}\n"
@@ -106,19 +107,19 @@ def no_newline(epoch, steps):
 def _words(epoch, steps, vocabulary):
     chance = random.Random(epoch)
     for _ in range(steps):
-        yield " ".join(chance.choices(vocabulary, k=8)) + f" {chance.randrange(10**6)}\n"
+        yield " ".join(chance.choices(vocabulary.split(), k=8)) + f" {chance.randrange(10**6)}\n"
 
 
 def noise(epoch, steps):
-    return _words(epoch, steps, "the quick brown fox jumps over lazy dogs while reading files from some disk".split())
+    return _words(epoch, steps, "the quick brown fox jumps over lazy dogs while reading files from some disk")
 
 
 def notable(epoch, steps):
-    return _words(epoch, steps, "error cuda gpu memory failed killed signal timeout in the of at was not".split())
+    return _words(epoch, steps, "error cuda gpu memory failed killed signal timeout in the of at was not")
 
 
 def near_misses(epoch, steps):
-    return _words(epoch, steps, "Epoch loss step | [ it/s ETA: - Steps: {'loss': 5/9 the of".split())
+    return _words(epoch, steps, "Epoch loss step | [ it/s ETA: - Steps: {'loss': 5/9 the of")
 
 
 DIALECTS = (deepspeech, keras, tqdm, lightning, lightning_rich, transformers, plain, custom, ranks, no_newline)

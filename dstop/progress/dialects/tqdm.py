@@ -44,8 +44,9 @@ class Tqdm:
             self.report(bar, run)
         if not bars:
             return None
-        before = bars[0].before
-        return f"{before} {bars[-1].after}" if is_notable(before) and not before.endswith(": ") else bars[-1].after
+        before, after = bars[0].before.strip(), bars[-1].after
+        is_message = before and not before.endswith(":") and is_notable(before)
+        return f"{before} {after}" if is_message else after
 
     def report(self, bar: Bar, run: Sequence) -> None:
         label = bar.label.lower()
