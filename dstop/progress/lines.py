@@ -14,7 +14,9 @@ _PREFIX = re.compile(
         (?: \[?\d{{2,4}}[-/]\d\d[-/]\d{{2,4}}[T ]{_TIME}\]?:?       # a time stamp
           | \[?(?:[A-Z][a-z]{{2}}\ {{1,2}}\d\d?\ )?{_TIME}\]?:?(?=\ )
           | std(?:out|err)\ [FP](?=\ )                              # a container runtime
-          | \[?(?:INFO|DEBUG)\]?(?::[\w.]{{1,60}}:|:)? | [-|>](?=\ [-\w\[{{])  # logging; a quotation
+          | \[?(?:INFO|DEBUG)\]?(?::[\w.]{{1,60}}:|:|\ -\ \w{{0,40}}[._][\w.]{{1,60}}\ -)?  # logging
+          | [\w.-]{{1,60}}\ [\w.-]{{1,60}}\[\d{{1,9}}\]:              # the journal
+          | [-|>](?=\ [-\w\[{{])                                    # a separator, or a quotation
           | (?P<speaker>
                 \d{{1,5}}:(?=\ )                                    # srun --label
               | \[\d{{1,5}},\d{{1,5}}\]<std(?:out|err)>:            # mpirun
@@ -27,14 +29,11 @@ _PREFIX = re.compile(
     ){{1,8}}""",
     re.VERBOSE,
 )
-_DOCKER_JSON = '{"log":"'
 
 
 def split_lines(data: bytes) -> list[str]:
     """A carriage return or a backspace ends a line too, since a redraw follows it."""
     text = data.decode("utf-8", "replace")
-    if _DOCKER_JSON in text:
-        text = "\n".join(map(_unwrap, text.split("\n")))
     if "\x1b" in text:
         text = _ESCAPE.sub("", text)
     text = text.replace("\r", "\n").replace("\b", "\n").replace("\t", " ").replace("\xa0", " ")
@@ -79,16 +78,3 @@ def _split_redraws(line: bytes) -> list[bytes]:
         return line.replace(b"]", b"]\n").split(b"\n")
     start = next((start for start in _REDRAW_STARTS if line.count(start) > 1), None)
     return line.replace(start, b"\n" + start).split(b"\n") if start else [line]
-
-
-def _unwrap(line: str) -> str:
-    """Docker's own log files hold each line as JSON."""
-    if not line.startswith(_DOCKER_JSON):
-        return line
-    import json
-
-    try:
-        text = json.loads(line)["log"]
-    except (ValueError, RecursionError):
-        return line
-    return text.encode("utf-8", "replace").decode() if isinstance(text, str) else line

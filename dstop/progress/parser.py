@@ -26,6 +26,7 @@ class OutputParser:
         self._run = Sequence(as_printed)
         self._thinner = Thinner(sorted({clue for dialect in self._dialects for clue in dialect.clues}))
         self._unfinished = b""
+        self._previous = ""
         self.left_out_phases = False  # there were too many, of too few lines each
 
     @property
@@ -80,16 +81,19 @@ class OutputParser:
 
     def _read_line(self, line: str) -> str:
         """Pass on the line's progress, and return what else it says."""
+        run = self._run
+        run.whole_line = line
+        run.speaker, text = split_prefix(line)
+        run.rereading = bool(self._previous) and text.startswith(self._previous)
+        self._previous = text
         # What is glued to a bar may be progress in its own right, such as a loss from the other descriptor.
         for _ in range(_GLUED_PIECES):
-            self._run.whole_line = line
-            self._run.speaker, text = split_prefix(line)
             rest = self._ask_dialects(text)
             if rest is None or rest == text:
                 break
             if not _HAS_WORD.search(rest):
                 return ""
-            line = rest.strip()
+            line = text = rest.strip()
         return line
 
     def _ask_dialects(self, text: str) -> str | None:

@@ -18,6 +18,7 @@ class Sequence:
         self.t: float | None = None
         self.speaker = ""  # the rank or container that printed the line, where a prefix tells
         self.whole_line = ""  # with that prefix
+        self.rereading = False  # the line was read before, whole or in part
         self.current: State | None = None
         self.reports = 0
         self.saw_steps = False
@@ -26,7 +27,9 @@ class Sequence:
         self._last: dict[PhaseKind, State] = {}
         self._before_last: dict[PhaseKind, State] = {}
         self._begins: Beginning | None = None
+        self._restarted = False
         self._in_trial = False
+        self._phases = 0  # in this run
         self._unsent: dict[State, None] = {}  # an ordered set
         self._records: list[Progress] = []
 
@@ -48,8 +51,9 @@ class Sequence:
         elif news.epoch is not None and news.epoch != last.epoch:
             self._report_other_epoch(news, last)
         elif news.anew or self._starts_over(news, last):
-            news.begins, news.epoch = "phase", last.epoch
-            self._begin(news)
+            if not self.rereading:
+                news.begins, news.epoch = "phase", last.epoch
+                self._begin(news)
         else:
             self._update(last, news)
 
@@ -81,8 +85,16 @@ class Sequence:
     def restart(self) -> None:
         """What follows is another run, whose epochs count afresh."""
         if self.current:
-            self._begins = "run"
+            self._begins, self._restarted = "run", True
+        self._phases = 0
         self.forget()
+
+    def retract(self) -> None:
+        """What was taken for the run's first phase has turned out to be something else."""
+        if self._phases == 1:
+            self._discard()
+        else:
+            self.restart()
 
     def forget(self) -> None:
         """Lines were skipped, so what follows need not continue what came before."""
@@ -90,18 +102,23 @@ class Sequence:
         self.current, self.finished = None, False
 
     def begin_trial(self) -> None:
+        self.restart()
         self._in_trial = True
 
     def end_trial(self) -> None:
         if not self._in_trial:
-            self.announce("discard")  # its beginning was not seen
+            self._discard()  # its beginning was not seen
         self._in_trial = False
-        self.restart()
 
     def take_records(self) -> list[Progress]:
         self._send()
         records, self._records = self._records, []
         return records
+
+    def _discard(self) -> None:
+        self.announce("discard")
+        self.forget()
+        self._begins, self._phases = "run" if self._restarted else None, 0
 
     def _report_other_epoch(self, news: State, last: State) -> None:
         assert news.epoch is not None
@@ -110,10 +127,10 @@ class Sequence:
             self._update(last, news)
         elif last.epoch is None or news.epoch > last.epoch:
             counts_on = last.step and news.step and news.step > last.step and not (last.total and last.complete)
-            if news.may_count_on and counts_on:
+            if news.plain and counts_on:
                 news.first_step = last.step or 0
             self._begin(news)
-        elif not self._is_echo(news, last):
+        elif not self.rereading and not self._is_echo(news, last):
             self.restart()
             self._begin(news)
 
@@ -151,6 +168,7 @@ class Sequence:
         self._send()
         news.begins, self._begins = self._begins or news.begins, None
         self._last[news.kind] = self.current = news
+        self._phases += 1
         self.finished = False
         self._touch(news)
 

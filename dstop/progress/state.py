@@ -28,7 +28,7 @@ class State:
     first_step: int = 0
     in_samples: bool = False
     rounded: bool = False  # elapsed_s is to the nearest, not cut off
-    may_count_on: bool = False  # the count may run on from one epoch into the next
+    plain: bool = False  # printed by the loop itself, whose count may run on from one epoch into the next
     anew: bool = False  # the dialect knows that this begins a phase
 
     begins: Beginning | None = None
@@ -52,7 +52,7 @@ class State:
         if news.step is not None:
             if self.step is not None and news.step > self.step:
                 self._time(self.step, news.step, news.elapsed_s)
-            self.step = news.step
+            self.step, self.plain = news.step, news.plain
         if news.elapsed_s is not None:
             self.elapsed_s, self.rounded = news.elapsed_s, news.rounded
         if news.loss is not None:

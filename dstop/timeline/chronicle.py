@@ -4,6 +4,9 @@ from dstop.records.progress import Progress
 from dstop.timeline.ledger import Ledger
 from dstop.timeline.phase import Phase
 
+# A trial comes first. A file that claimed one at every turn must not cost a pass over all phases each time.
+_MOST_TO_REBUILD = 100
+
 
 class Chronicle:
     def __init__(self) -> None:
@@ -37,12 +40,14 @@ class Chronicle:
 
     def discard_run(self) -> None:
         ledger = self.ledger
+        if len(ledger.phases) > _MOST_TO_REBUILD:
+            return
         ledger.rebuild([phase for phase in ledger.phases if phase.run != ledger.run], keep_places=True)
         self.current = ledger.phases[-1] if ledger.phases else None
 
     def _begin(self, news: Progress) -> Phase:
         ledger = self.ledger
-        phase = Phase(news.phase, news.epoch, news.dataset, run=ledger.run + (news.begins == "run"))
+        phase = Phase(news.phase, ledger.epoch_of(news), news.dataset, run=ledger.run + (news.begins == "run"))
         if news.t is not None and not news.step:
             phase.start_clock(news.t - news.late_s)
         elif news.t is not None and news.elapsed_s is None and self._moved_t is not None:

@@ -10,7 +10,7 @@ from dstop.timeline.comparison import compare
 from dstop.timeline.figures import Figures
 from dstop.timeline.pace import WINDOW_S, Pace
 from dstop.timeline.phase import EpochRow, Phase, Slowdown
-from dstop.timeline.planning import planned_steps, samples_per_step
+from dstop.timeline.planning import planned_steps, samples_per_step, usable
 from dstop.timeline.splice import restate, splice
 from dstop.timeline.table import loss_points, make_row
 from dstop.timeline.usage import UsageMeter
@@ -49,7 +49,7 @@ class Epochs:
 
     @property
     def total_epochs(self) -> int | None:
-        return self._printed_epochs or (self.plan.epochs if self.plan else None)
+        return self._printed_epochs or (usable(self.plan.epochs) if self.plan else None)
 
     @property
     def advanced_t(self) -> float | None:
@@ -174,7 +174,7 @@ class Epochs:
     def _follow(self, phase: Phase, news: Progress, same_phase: bool, was_estimated: bool) -> None:
         """Time an advance of the current phase."""
         pace = self._pace
-        if news.t is None or not same_phase:
+        if news.t is None or not same_phase or not pace.is_known:
             recent = phase.curve.rate_before(phase.curve.last_step, WINDOW_S) if phase.curve else None
             pace.assume(recent or phase.steps_per_s)
         elif was_estimated != news.estimated:

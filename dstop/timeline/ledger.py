@@ -37,14 +37,18 @@ class Ledger:
         """The phase that this record updates, if there is one."""
         if news.begins:
             return None
-        candidates = self._by_epoch.get((news.phase, news.epoch))
-        if candidates is None and news.epoch is None:
-            # History has named a phase whose heading the live tail never saw.
-            candidates = [phase for phase in self.by_kind[news.phase][-1:] if not phase.finished]
-        for phase in reversed(candidates or ()):
+        for phase in reversed(self._by_epoch.get((news.phase, self.epoch_of(news)), ())):
             if not news.dataset or not phase.dataset or news.dataset.startswith(phase.dataset):
                 return phase
         return None
+
+    def epoch_of(self, news: Progress) -> int | None:
+        """History may have named an epoch whose heading the live tail never saw."""
+        trained = self.by_kind["train"]
+        if news.epoch is not None or not trained or trained[-1].run != self.run or news.begins == "run":
+            return news.epoch
+        continues = news.phase == "validation" or (news.phase == "train" and not news.begins)
+        return trained[-1].epoch if continues else None
 
     def peers(self, phase: Phase) -> Peers | None:
         return self._peers.get((phase.run, phase.kind, phase.dataset, phase.printed_total))
@@ -66,7 +70,7 @@ class Ledger:
 
     def rebuild(self, phases: list[Phase], keep_places: bool) -> None:
         self.phases, self.groups, self.by_kind = [], [], defaultdict(list)
-        self._by_epoch, self._peers = {}, {}
+        self.run, self._by_epoch, self._peers = 0, {}, {}
         for phase in phases:
             if keep_places:
                 self._place(phase, position_known=True)

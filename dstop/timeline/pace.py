@@ -19,6 +19,10 @@ class Pace:
         self._rate: float | None = None
         self._timed = False  # advanced_t is a true advance, and not just when watching began
 
+    @property
+    def is_known(self) -> bool:
+        return self._rate is not None
+
     def assume(self, rate: float | None) -> None:
         """Start afresh from what printed times say, until our own clock has something better."""
         self._marks.clear()

@@ -9,10 +9,10 @@ _LARGEST = 10**15
 def planned_steps(plan: Plan, phase: Phase, gpu_count: int, dev_set: int) -> int | None:
     """Each step takes one batch on each GPU. Training drops the remainder, and validation keeps it."""
     if phase.kind == "train":
-        rows, batch = _usable(plan.train_rows), _usable(plan.batch_size)
+        rows, batch = usable(plan.train_rows), usable(plan.batch_size)
         batches = rows // batch if rows and batch else 0
     elif phase.kind == "validation" and dev_set < len(plan.dev_rows):
-        rows, batch = _usable(plan.dev_rows[dev_set]), _usable(plan.dev_batch_size)
+        rows, batch = usable(plan.dev_rows[dev_set]), usable(plan.dev_batch_size)
         batches = -(-rows // batch) if rows and batch else 0
     else:
         return None
@@ -26,10 +26,10 @@ def samples_per_step(plan: Plan | None, phase: Phase, gpu_count: int) -> int | N
         return 1
     if plan is None or phase.kind not in ("train", "validation"):
         return None
-    batch = _usable(plan.batch_size if phase.kind == "train" else plan.dev_batch_size)
+    batch = usable(plan.batch_size if phase.kind == "train" else plan.dev_batch_size)
     if not batch:
         return None
-    rows, steps = _usable(plan.train_rows), phase.total or (phase.steps if phase.finished else None)
+    rows, steps = usable(plan.train_rows), phase.total or (phase.steps if phase.finished else None)
     if phase.kind == "train" and rows and steps:
         # The length of an epoch tells how many GPUs really take part.
         towers = round(rows // batch / steps)
@@ -38,5 +38,5 @@ def samples_per_step(plan: Plan | None, phase: Phase, gpu_count: int) -> int | N
     return batch * max(gpu_count, 1)
 
 
-def _usable(count: int | None) -> int | None:
+def usable(count: int | None) -> int | None:
     return count if count is not None and 0 < count < _LARGEST else None

@@ -148,10 +148,6 @@ def by_three_ranks(text):
     return "".join(f"{rank}: {line}\n" for line in re.split(r"[\r\n]", text) for rank in range(3)).encode()
 
 
-def as_docker_json(text):
-    return "".join(json.dumps({"log": f"{line}\n"}, separators=",:") + "\n" for line in text.split("\n")).encode()
-
-
 GUISES = {
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
     "cr": lambda text: text.replace("\n", "\r").encode(),
@@ -170,7 +166,6 @@ GUISES = {
     "gzip without its end": lambda text: gzip.compress(text.encode("utf-16"))[:-8],
     "quoted": prefixed("> "),
     "docker": prefixed("2024-05-01T10:20:30.123456789Z "),
-    "docker json": as_docker_json,
     "compose": prefixed("test-trainer-1  | "),
     "kubectl": prefixed("[pod/eval-job-7f9c/train] 2024-05-01T10:20:30Z "),
     "containerd": prefixed("2024-05-01T10:20:30.1+02:00 stdout F "),

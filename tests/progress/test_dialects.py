@@ -25,7 +25,10 @@ def model(*lines):
     ("line", "phase"),
     [
         ("Epoch 3 | Training | Elapsed Time: 1 day, 0:30:00 | Steps: 9 | Loss: 2.500000", (T, 3, 9, 88200, 2.5)),
-        ("Epoch 3 | Metrics | Elapsed Time: 0:00:02 | Steps: 9 | Loss: 2.5 | Dataset: m.csv", ("metrics", 3, 9, 2, 2.5)),
+        (
+            "Epoch 3 | Metrics | Elapsed Time: 0:00:02 | Steps: 9 | Loss: 2.5 | Dataset: m.csv",
+            ("metrics", 3, 9, 2, 2.5),
+        ),
         ("Epoch 3 | Elapsed Time: 0:00:02 | Steps: 9 | Loss: 2.5 | Dataset: dev.csv", (V, 3, 9, 2, 2.5)),
         ("Epoch 0 | Training | Elapsed Time: 0:00:00 | Steps: 0 | Loss: 0.000000", (T, 0, 0, 0, None)),
         ("I get: Epoch 3 | Training | Elapsed Time: 0:00:02 | Steps: 9 | Loss: 2.5, help!", (T, 3, 9, 2, 2.5)),

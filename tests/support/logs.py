@@ -16,7 +16,7 @@ def clock(seconds):
 
 def bar(label, step, total, seconds, postfix=""):
     gauge = ("█" * (10 * step // total)).ljust(10)
-    rate = f"{step / seconds:5.2f}" if step else "?"
+    rate = f"{step / seconds:5.2f}" if seconds else "?"
     return f"{label}{100 * step // total:3}%|{gauge}| {step}/{total} [{clock(seconds)}<00:10, {rate}it/s{postfix}]"
 
 
@@ -73,7 +73,7 @@ def lightning_rich(epoch, steps):
 
 def transformers(epoch, steps):
     for step in range(epoch * steps + 1, (epoch + 1) * steps + 1):
-        yield "\r" + bar("", step, 10**9, step / 10)
+        yield "\r" + bar("", step, 10**7, step / 10)
         if step % 10 == 0:
             figures = {"loss": _loss(epoch, step), "learning_rate": 4e-05, "epoch": round(step / steps, 2)}
             yield f"\r{' ' * 60}\r{figures}\n"

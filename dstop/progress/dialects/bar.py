@@ -8,7 +8,7 @@ from dstop.progress.dialects.base import CLOCK, seconds
 _AMOUNT = r"\d{1,12}(?:\.\d{1,20})?[kMG]?"
 _METER = re.compile(
     rf"(?<![\d.])(?P<step>{_AMOUNT})(?:/(?:(?P<total>{_AMOUNT})|\?)|[A-Za-z ]{{1,12}}) "
-    rf"\[(?P<elapsed>{CLOCK})(?:<[\d:?]{{1,14}})?, {{1,8}}(?P<rate>\?|[\d.]{{1,12}}[kMG]?) ?(?P<unit>[\w /]{{1,24}})"
+    rf"\[(?P<elapsed>{CLOCK})(?:<[\d:?]{{1,14}})?, {{1,8}}(?P<rate>\?|{_AMOUNT}) ?(?P<unit>[\w /]{{1,24}})"
     rf"(?P<postfix>(?:[^\[\]]|\[[^\[\]]{{0,80}}\]){{0,600}})(?:\]|$)"
 )
 _GAUGE = re.compile(r"(?<!\d)\d{1,3}% ?\|[^|]{0,600}\| ?$|\| {0,600}\| ?$")
@@ -23,7 +23,7 @@ class Bar:
     total: int | None
     elapsed_s: float
     unit: str
-    has_rate: bool
+    rate: int | None  # as printed: either per second or in seconds
     postfix: str
     before: str  # text that the bar was glued to
     after: str
@@ -45,8 +45,8 @@ def find_bars(line: str) -> list[Bar]:
         total = _amount(meter["total"]) if meter["total"] else None
         unit = meter["unit"].strip().removeprefix("s/").removesuffix("/s")
         before = "" if "%|" in head else head
-        elapsed_s, has_rate = seconds(meter["elapsed"]), meter["rate"] != "?"
-        bars.append(Bar(label, _amount(meter["step"]), total, elapsed_s, unit, has_rate, meter["postfix"], before, ""))
+        elapsed_s, rate = seconds(meter["elapsed"]), None if meter["rate"] == "?" else _amount(meter["rate"])
+        bars.append(Bar(label, _amount(meter["step"]), total, elapsed_s, unit, rate, meter["postfix"], before, ""))
         start = meter.end()
     if bars:
         bars[-1].after = line[start:]

@@ -39,7 +39,7 @@ class Custom:
         loss = _number(groups.get("loss"))
         if epoch is None and step is None and loss is None:
             return None
-        run.report(State("train", epoch, step, total, loss=loss, may_count_on=True))
+        run.report(State("train", epoch, step, total, loss=loss, plain=True))
         return line if is_notable(line) else ""
 
     def _search(self, line: str) -> "regex.Match[str] | None":

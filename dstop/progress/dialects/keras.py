@@ -13,7 +13,9 @@ from dstop.progress.dialects.metrics import find_losses
 from dstop.progress.sequence import Sequence
 from dstop.progress.state import State
 
-_HEADER = re.compile(rf"[-=*# ]{{0,40}}Epoch:? (?P<epoch>{COUNT})(?: ?/ ?(?P<epochs>{COUNT}))?[-=*#:. ]{{0,40}}")
+_HEADER = re.compile(
+    rf"(?:^|(?<=[-=*#:|\]>] )|(?<=[-=*#]))Epoch:? (?P<epoch>{COUNT})(?: ?/ ?(?P<epochs>{COUNT}))?[-=*#:. ]{{0,40}}$"
+)
 # Keras prints four decimals, which tells a value from a date that is glued to it.
 _METRICS = r"(?P<metrics>(?: [-–] [\w/@.]{1,60}: (?:-?\d{1,30}\.\d{1,4}(?:e[-+]\d\d)?|nan|-?inf)){0,60})"
 _PACE = r"(?: (?:[-–] )?\d{1,9}(?:\.\d)?[mu]?s/(?:step|sample|epoch)){0,2}"
@@ -35,7 +37,7 @@ class Keras:
         self._in_samples = False
 
     def read(self, line: str, run: Sequence) -> str | None:
-        if "Epoch" in line and (match := _HEADER.fullmatch(line)):
+        if "Epoch" in line and (match := _HEADER.search(line)):
             self._begin_epoch(int(match["epoch"]), optional_int(match["epochs"]), run)
             return line
         if line.startswith("Train on "):
@@ -50,6 +52,8 @@ class Keras:
         return line[match.end() :]
 
     def _begin_epoch(self, epoch: int, epochs: int | None, run: Sequence) -> None:
+        if run.finished:
+            run.restart()
         self._epoch, self._epochs = epoch, epochs
         if run.speaker and len(self._epoch_of) < _SPEAKERS:
             self._epoch_of[run.speaker] = epoch

@@ -12,7 +12,7 @@ from dstop.progress.state import State
 
 _BAR = re.compile(
     rf"(?:Epoch (?P<epoch>{COUNT})(?:/(?P<last_epoch>-?{COUNT}))?|(?P<label>Validation|Testing|Sanity Checking))"
-    rf" [^\w|]{{0,400}}(?P<step>{COUNT})/(?:(?P<total>{COUNT})|--) {{1,8}}(?P<elapsed>{CLOCK}) \S{{1,3}} [-\d:]{{5,12}}"
+    rf" [^\d|]{{0,400}}(?P<step>{COUNT})/(?:(?P<total>{COUNT})|--) {{1,8}}(?P<elapsed>{CLOCK}) \S{{0,3}} [-\d:]{{5,12}}"
     rf"(?: {{1,8}}[\d.]{{1,12}}it/s)?"
     rf"(?P<metrics>(?: {{1,4}}[\w/]{{1,60}}: (?:[-\d.e+]{{1,30}}|nan|inf|\w{{1,8}})){{0,40}})"
 )

@@ -18,10 +18,13 @@ _OF_TOTAL = rf"(?: {{0,8}}(?:/|of) {{0,8}}{_NUMBER})?"
 _GAP = r"['\"]?[ :=#\[(]{0,12}"
 _EPOCH = re.compile(rf"(?<![a-z_])(?:epoch|ep){_GAP}(\d{{1,9}})(?:\.\d{{1,20}})?{_OF_TOTAL}")
 _STEP = re.compile(rf"(?<![a-z_/])(?:global_step|steps?|iter|iteration|it|batch|num_updates){_GAP}{_NUMBER}{_OF_TOTAL}")
-_BARE_STEP = re.compile(rf"[\]):, ]{{1,3}}[\[(]? {{0,8}}{_NUMBER} ?/ {{0,8}}{_NUMBER}")
+_BARE_STEP = re.compile(rf"[\]):,| ]{{1,3}}[\[(]? {{0,8}}{_NUMBER} ?/ {{0,8}}{_NUMBER}")
 _VALIDATION = re.compile(r"(?<![a-z])(?:val|valid|validation|validating|eval|evaluation|dev|test)(?![a-z_/])")
-# Messages that mention a step or a loss in passing.
-_ASIDE = re.compile(r"sav(?:e|ing)|checkpoint|best|resum|restor|improv|early|overflow|skip|error|warning|reduc")
+# Messages that mention a step or a loss in passing, and what people write around a pasted log.
+_ASIDE = re.compile(
+    r"sav(?:e|ing)|checkpoint|best|resum|restor|improv|early|overflow|skip|error|warning|reduc"
+    r"|\b(?:my|me|we|our|you|why|but|i (?:get|got|see|have|am))\b|\?$"
+)
 # A trainer that draws a bar may print some sums between epochs; more lines than that are the progress itself.
 _SUMS_BETWEEN_BARS = 4
 _LINES_WITHIN_A_BAR = 20
@@ -65,7 +68,7 @@ class Plain:
         """A bar counts steps and epochs in its own way, so lines beside it add only their losses."""
         self._lines_since_bar = self._lines_since_bar + 1 if run.reports == self._reports_seen else 0
         train = run.last("train")
-        if train is None or train.elapsed_s is None:
+        if train is None or train.plain or (train.step is None and train.elapsed_s is None):
             return False
         if state.step is None:
             return self._lines_since_bar < _SUMS_BETWEEN_BARS
@@ -79,8 +82,9 @@ class Plain:
             run.report_loss("validation", held_out)
 
     def _report(self, state: State, held_out: float | None, validating: bool, run: Sequence) -> None:
-        state.may_count_on = True
-        if validating and state.loss is None and state.total and state.total != getattr(run.last("train"), "total", 0):
+        state.plain = True
+        train = run.last("train")
+        if validating and state.loss is None and state.total and state.total != (train and train.total):
             state.kind, state.loss = "validation", held_out
             run.report(state)
             return

@@ -26,6 +26,9 @@ _CHORE = re.compile(
     r"|\.(?:bin|safetensors|json|txt|model|pth?|zip|gz|tar|parquet|csv|ckpt|h5)\b"
 )
 _CHORE_UNITS = {"b", "ib", "kb", "mb", "kib", "mib", "byte", "bytes", "examples", "ex", "ba", "file", "files", "shards"}
+# Items a second. Downloads in bytes pass the first, and most passes over a data set the second.
+_FASTEST_TRAINING = 20_000
+_USUAL_TRAINING_BELOW = 100
 _DATA_LOADER = re.compile(r"dataloader \d{1,3}")
 
 
@@ -41,18 +44,22 @@ class Tqdm:
     def read(self, line: str, run: Sequence) -> str | None:
         bars = find_bars(line)
         for bar in bars:
-            self.report(bar, run)
+            self._report(bar, run)
         if not bars:
             return None
         before, after = bars[0].before.strip(), bars[-1].after
         is_message = before and not before.endswith(":") and is_notable(before)
         return f"{before} {after}" if is_message else after
 
-    def report(self, bar: Bar, run: Sequence) -> None:
+    def _report(self, bar: Bar, run: Sequence) -> None:
         label = bar.label.lower()
         loss, held_out = find_losses(f"{label} {bar.postfix}") if "oss" in label or bar.postfix else (None, None)
         epoch = _EPOCH.search(label) or (bar.postfix and _EPOCH.search(bar.postfix))
         if bar.unit.lower() in _CHORE_UNITS or (loss is None and _CHORE.search(label)):
+            return
+        if (bar.rate or 0) > _FASTEST_TRAINING and loss is None and not label:
+            if run.current and run.current.total == bar.total:
+                run.retract()
             return
         if not bar.step and bar.total is None:
             return  # Lightning draws a bar before it knows what the bar will count
@@ -67,7 +74,7 @@ class Tqdm:
         state = State(kind, self._outer_step, bar.step, bar.total, bar.elapsed_s, loss, epochs=self._outer_total)
         if epoch:
             state.epoch, state.epochs = int(epoch[1]), optional_int(epoch[2])
-        if not bar.has_rate:
+        if bar.rate is None:
             state.first_step = bar.step
         if kind != "train":
             loader = _DATA_LOADER.search(label)
@@ -85,7 +92,9 @@ class Tqdm:
         train = run.last("train")
         if train and not train.step and train.total and bar.total not in (None, train.total) and train.epoch is None:
             self._outer_total, self._outer_step = train.total, 0
-            run.restart()
+            run.retract()
+        elif train is None and run.current:
+            self._outer_total = self._outer_step = None  # what seemed the inner bar was an evaluation
         if self._outer_total is None or bar.total != self._outer_total:
             return False
         if bar.step > 1 and train and bar.total == train.total:
@@ -101,6 +110,12 @@ class Tqdm:
         if any(char.isalpha() for char in bar.label):
             return None if self._named_training else "train"
         interrupts = train.total is not None and train.step < train.total
-        if interrupts or train.loss is not None or train.epoch is not None:
+        was_slow = train.step < _USUAL_TRAINING_BELOW * (train.elapsed_s or 0)
+        if (
+            interrupts
+            or train.loss is not None
+            or train.epoch is not None
+            or (was_slow and (bar.total or 0) < train.step)
+        ):
             return "validation" if bar.total else None
         return "train"

@@ -39,6 +39,11 @@ class Transformers:
         state = State("validation", done=True, rounded=True)
         state.loss, state.elapsed_s = figures.get(f"{prefix}_loss"), figures[f"{prefix}_runtime"]
         state.dataset = prefix.partition("_")[2] or None
+        train = run.last("train")
+        if train and train.complete and train.loss is None and not run.last("validation"):
+            # No step of training had been seen, so the evaluation's bar was taken for it.
+            state.step, state.total = train.step, train.total
+            run.retract()
         bar = run.last("validation")
         state.anew = bar is not None and bar.done and (bar.elapsed_s, bar.dataset) != (state.elapsed_s, state.dataset)
         run.report(state)

@@ -1,0 +1,342 @@
+"""The epoch model, fed tick by tick from the output of a made-up DeepSpeech whose epochs slow as they go."""
+
+import io
+import math
+from bisect import bisect_right
+from itertools import accumulate
+
+import msgspec
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dstop.progress.logfile import mark_behind, read_history
+from dstop.progress.parser import OutputParser
+from dstop.records.progress import Plan, Progress, Usage
+from dstop.timeline import ledger
+from dstop.timeline.epochs import Epochs
+from dstop.timeline.figures import Figures
+from tests.support import logs
+from tests.support.logs import bar, deepspeech_line, epochs_of, records_of, summary
+
+STEPS = 400
+
+
+def ramp(slower=1.0, steps=STEPS):
+    """The seconds of each step: the last takes four times as long as the first."""
+    return [slower * (0.1 + 0.3 * step / steps) for step in range(steps)]
+
+
+class Run:
+    """Lines with the times at which they are printed, and a monitor that looks once a tick."""
+
+    def __init__(self, only_newest=False):
+        self.lines, self.end_t, self.t, self.seen = [], 0.3, 0, 0
+        self.parser, self.epochs = OutputParser(None), Epochs()
+        self.only_newest = only_newest  # as in a pane, where each redraw replaces the last
+        self.figures, self.gpus = Figures(), 0
+
+    def phase(self, epoch, durations, dataset=None, loss=9.0):
+        for step, seconds in enumerate(accumulate(durations, initial=0)):
+            self.print(self.end_t + seconds, "\r" + deepspeech_line(epoch, step, seconds, loss, dataset))
+        self.end_t += sum(durations)
+        self.print(self.end_t, "\n")
+        return self
+
+    def print(self, t, text):
+        self.lines.append((t, text))
+
+    def until(self, t):
+        while self.t < t:
+            self.t += 1
+            upto = bisect_right(self.lines, self.t, key=lambda line: line[0])
+            text, self.seen = "".join(text for _, text in self.lines[self.seen : upto]), upto
+            if self.only_newest and text:
+                text = "\n".join("\r" + row.rpartition("\r")[2] for row in text.split("\n"))
+            self.add(self.parser.feed(text.encode(), self.t))
+            self.epochs.tick(self.t, 1, self.figures, self.gpus)
+        return self.epochs
+
+    def add(self, records):
+        for record in records:
+            if isinstance(record, Progress):
+                self.epochs.add(record)
+
+    def finish(self):
+        return self.until(self.end_t)
+
+
+def test_a_healthy_epoch_is_never_slower_although_its_rate_falls():
+    run = Run().phase(0, ramp()).phase(1, ramp())
+    rates = []
+    for t in range(115, 200, 5):
+        epochs = run.until(t)
+        assert epochs.slowdown(epochs.current).ratio == pytest.approx(1, abs=0.06)
+        assert epochs.reference_steps_per_s == pytest.approx(epochs.steps_per_s, rel=0.15)
+        assert epochs.seconds_left == pytest.approx(run.end_t - t, rel=0.15, abs=1)
+        assert epochs.current.total == STEPS
+        rates.append(epochs.steps_per_s)
+    assert rates[0] > 2 * rates[-1]
+
+
+def test_a_slow_epoch_is_seen_while_it_runs_and_in_its_row():
+    run = Run().phase(0, ramp()).phase(1, ramp(slower=6))
+    epochs = run.until(200)
+    slowdown = epochs.slowdown(epochs.current)
+    assert slowdown.ratio == pytest.approx(6, rel=0.08)
+    assert slowdown.best is epochs.reference is epochs.phases[0]
+    assert epochs.seconds_left == pytest.approx(run.end_t - 200, rel=0.15)
+    first, second = run.finish().rows()
+    assert first.train_slowdown is None
+    assert (second.train.finished, second.train_slowdown.ratio) == (True, pytest.approx(6, rel=0.01))
+    assert second.train_slowdown.lost_s == pytest.approx(500, rel=0.01)
+
+
+def test_time_left_when_only_the_last_line_of_the_reference_is_known():
+    run = Run().phase(1, ramp())
+    run.add(run.parser.feed(f"{deepspeech_line(0, STEPS, 100)}\n".encode(), None))
+    for t in (10, 50, 90):
+        assert run.until(t).seconds_left == pytest.approx(100 - t, abs=2)
+        assert not run.epochs.reference.detailed
+
+
+def test_the_rate_falls_towards_zero_in_a_stall_and_comes_back():
+    run = Run().phase(0, [0.1] * 200 + [120] + [0.1] * 200)
+    assert run.until(20).steps_per_s == pytest.approx(10, rel=0.05)
+    rates = [run.until(t).steps_per_s for t in (25, 28, 35, 130)]
+    assert rates == sorted(rates, reverse=True)
+    assert rates[2] < 0.2
+    assert (run.epochs.advanced_t, run.epochs.usual_gap_s) == (21, 1)
+    assert run.until(155).steps_per_s == pytest.approx(10, rel=0.05)
+    assert run.epochs.longest_gap_s == 120
+
+
+def test_slow_steps_are_not_stalls():
+    run = Run().phase(0, [7.0] * 30)
+    assert [run.until(t).steps_per_s for t in range(8, 200)] == pytest.approx([1 / 7] * 192, rel=0.1)
+
+
+@pytest.mark.parametrize(("only_newest", "seconds"), [(False, 3.9), (False, 5.05), (True, 10.95), (True, 11.05)])
+def test_a_short_epoch_is_timed_finer_than_it_is_printed(only_newest, seconds):
+    [phase] = Run(only_newest).phase(0, [seconds / 60] * 60).finish().phases
+    assert (phase.steps, phase.elapsed_s) == (60, int(seconds))
+    assert phase.steps_per_s == pytest.approx(60 / seconds, rel=0.05 if only_newest else 0.02)
+
+
+def test_a_saved_log_gives_the_printed_time():
+    assert epochs_of(records_of(deepspeech_line(0, 60, 4))).current.steps_per_s == 15
+
+
+def test_lines_without_a_time_are_timed_by_our_clock():
+    run = Run()
+    for step in range(1, 301):
+        run.print(step / 5, f"epoch {(step - 1) // 100} step {(step - 1) % 100 + 1}/100 loss 0.5\n")
+    assert run.until(30).steps_per_s == pytest.approx(5)
+    assert [phase.steps_per_s for phase in run.until(60).phases] == pytest.approx([5] * 3, rel=0.05)
+
+
+def test_joining_such_lines_late_gives_a_rate_but_no_time():
+    run = Run()
+    for step in range(5000, 5100):
+        run.print((step - 5000) / 5, f"iter {step}: loss 0.5\n")
+    phase = run.until(15).current
+    assert (phase.elapsed_s, phase.steps_per_s) == (None, pytest.approx(5))
+
+
+def test_a_bar_that_is_reused_between_two_looks_still_gets_its_last_step():
+    run = Run(only_newest=True)
+    for step in range(400):
+        run.print(step / 7, "\r" + bar(f"Epoch {step // 100}: ", step % 100 + 1, 100, (step % 100 + 1) / 7))
+    phases = run.until(50).phases[:3]
+    assert [phase.steps for phase in phases] == [100] * 3
+    assert [phase.steps_per_s for phase in phases] == pytest.approx([7] * 3, rel=0.05)
+
+
+@pytest.mark.parametrize(("gpus", "total", "samples"), [(0, 1000, 8), (1, 1000, 8), (2, 500, 16)])
+def test_the_plan_gives_steps_per_epoch_and_samples_per_second(gpus, total, samples):
+    run = Run().phase(0, [0.1] * 300).phase(0, [0.1] * 30, "a.csv").phase(0, [0.1] * 30, "b.csv")
+    run.gpus = gpus
+    run.epochs.plan = Plan(0, epochs=75, batch_size=8, train_rows=8007, dev_batch_size=4, dev_rows=(397, 797))
+    epochs = run.until(20)
+    assert (epochs.current.total, epochs.total_epochs) == (total, 75)
+    assert epochs.samples_per_s == pytest.approx(10 * samples, rel=0.05)
+    assert epochs.seconds_left == pytest.approx(total / 10 - 20, rel=0.05)
+    assert [run.until(t).current.total for t in (32, 35)] == [total // 10, total // 5]
+
+
+def test_a_trainer_that_holds_gpus_without_using_them_outruns_the_plan():
+    run = Run().phase(0, [0.1] * 1000)
+    run.gpus, run.epochs.plan = 2, Plan(0, batch_size=8, train_rows=8000)
+    epochs = run.until(70)
+    assert (epochs.current.total, epochs.samples_per_step(epochs.current)) == (1000, 8)
+
+
+def test_a_trainer_that_counts_samples():
+    epochs = epochs_of(records_of("Epoch 1/2\n80/80 [======] - 2s 25ms/sample - loss: 1.7240"))
+    assert epochs.samples_per_s == 40
+
+
+def test_dev_sets_are_phases_of_their_own_and_one_cell_of_the_table():
+    run = Run()
+    for epoch, slower in enumerate((1, 3)):
+        run.phase(epoch, [0.1] * 50).phase(epoch, [slower] * 10, "a.csv", 2.0).phase(epoch, [1] * 30, "b.csv", 6.0)
+    epochs = run.finish()
+    assert [phase.dataset for phase in epochs.phases] == [None, "a.csv", "b.csv"] * 2
+    row = epochs.rows(last=1)[0]
+    assert (row.validation.steps, row.validation.elapsed_s, row.validation.loss) == (40, 60, 5.0)
+    assert row.validation_slowdown.ratio == pytest.approx(1.5, rel=0.03)
+
+
+def test_an_epoch_that_was_cut_short_is_not_the_best():
+    lines = [deepspeech_line(0, 100, 10), deepspeech_line(1, 400, 100), deepspeech_line(2, 400, 110)]
+    epochs = epochs_of(records_of("\n".join(lines)))
+    assert epochs.slowdown(epochs.current).ratio == pytest.approx(1.1)
+    assert [phase.warm_up for phase in epochs.phases] == [True, False, False]
+
+
+def test_usage_is_charged_to_the_phase_that_ran():
+    run = Run().phase(0, [0.1] * 200).phase(0, [1] * 10, "dev.csv").phase(1, [0.1] * 200)
+    for until, gpu, system, resident in ((10, 80, 1.0, 5), (20, None, 3.0, 4), (29, 10, 0.0, 9), (30, 10, 0.0, 1)):
+        run.figures = Figures(gpu_percent=gpu, system_cores=system, resident_bytes=resident)
+        run.until(until)
+    run.figures = Figures(gpu_percent=50, resident_bytes=2)
+    first, second = run.until(40).rows()
+    assert (first.train.usage, first.usage) == (Usage(20, 80, 2.0, 5), Usage(20, 80, 2.0, 9))
+    assert second.usage == Usage(10, 50, None, 2)
+    assert [(phase.kind, phase.epoch) for phase in map(run.epochs.phase_at, (5, 25, 35))] == [
+        ("train", 0),
+        ("validation", 0),
+        ("train", 1),
+    ]
+
+
+def test_what_the_trainer_is_between_steps_for():
+    run = Run().phase(0, [10, 1, 1]).phase(1, [10, 1, 1])
+    run.print(40, "I FINISHED optimization in 0:00:40\n")
+    run.print(50, "Test epoch | Steps: 1 | Elapsed Time: 0:00:01\n")
+    assert Epochs().activity == "start-up"
+    activities = [run.until(t).activity for t in (5, 11, 20, 30, 45, 55)]
+    assert activities == ["start-up", "stepping", "opening", "between", "finished", "stepping"]
+
+
+def test_the_loss_curve():
+    def curve(epochs):
+        return epochs_of(records_of(logs.make_log(logs.plain, epochs, 50))).loss_curve()
+
+    assert len(curve(1)) > 10
+    assert curve(1)[-1] == (1.0, 50.5)
+    assert curve(5) == [(epoch + 1.0, round(50 / (epoch + 1) + 0.5, 4)) for epoch in range(5)]
+    many = epochs_of(Progress(None, "train", epoch, loss=1.0, done=True) for epoch in range(2000)).loss_curve()
+    assert (len(many) <= 300, many[-1]) == (True, (2000.0, 1.0))
+
+
+@pytest.mark.parametrize("dialect", [logs.deepspeech, logs.keras, logs.tqdm, logs.lightning, logs.transformers])
+@pytest.mark.parametrize("share", [0.1, 0.3, 0.5, 0.62, 0.9])
+def test_history_read_behind_the_tail_joins_it_wherever_the_cut_falls(dialect, share):
+    log = logs.make_log(dialect, 3, 80)
+    cut = max(log.rfind(end, 0, int(len(log) * share)) for end in (b"\n", b"\r")) + 1
+    parser, middle = OutputParser(None), (cut + len(log)) // 2
+    records = [*parser.feed(log[cut:middle], None), *read_history(io.BytesIO(log), cut, None)]
+    epochs = epochs_of([*records, *parser.feed(log[middle:], None)])
+    assert summary(epochs) == logs.phases_of(log)
+
+
+def test_history_gives_the_phase_that_straddles_the_attach_its_curve_and_reference():
+    run = Run().phase(0, ramp()).phase(1, ramp(slower=2))
+    log = "".join(text for t, text in run.lines if t < 200).encode()
+    run.t, run.seen = 200, bisect_right(run.lines, 200, key=lambda line: line[0])
+    phase = run.until(210).current
+    assert run.epochs.reference is None
+    run.add(read_history(io.BytesIO(log), len(log), None))
+    epochs = run.until(211)
+    assert epochs.phases == [epochs.reference, phase]
+    assert (epochs.reference.began_t, phase.began_t) == (None, pytest.approx(100, abs=1))
+    assert epochs.seconds_for(phase, 0, 100) == pytest.approx(sum(ramp(2)[:100]), rel=0.05)
+
+
+def test_history_alone_becomes_the_run():
+    assert summary(epochs_of(mark_behind([Progress(None, "train", 3, 9)]))) == [("train", 3, 9, None, None)]
+
+
+def test_estimates_give_way_to_event_files_and_to_lines_that_come_late():
+    epochs = Epochs()
+    epochs.add(Progress(1, "train", 0, 5, elapsed_s=1.0))
+    for t in range(2, 60):
+        epochs.add(Progress(t, "train", 0, 5 * t, estimated=True))
+    assert (epochs.current.estimated, epochs.current.elapsed_s, epochs.steps_per_s) == (True, 59, 5)
+
+    epochs.add(Progress(60, "train", 0, 200, elapsed_s=40.0, done=True, late_s=20))
+    epochs.add(Progress(60, "validation", 0, 50, elapsed_s=10.0, late_s=10))
+    epochs.add(Progress(60, "validation", 0, 100, estimated=True))
+    epochs.add(Progress(61, "train", 0, 305, estimated=True))
+    epochs.add(Progress(61, "validation", 0, 105, estimated=True))
+    epochs.add(Progress(61, "train", 0, loss=7.5, done=True))
+    assert summary(epochs) == [("train", 0, 200, 40, 7.5), ("validation", 0, 105, 21, None)]
+    assert ([phase.estimated for phase in epochs.phases], epochs.steps_per_s) == ([False, True], 5)
+
+
+@pytest.mark.parametrize("before_t", [50, 105, 150, 290])
+def test_restated_phases_and_the_later_records_give_the_same_table(before_t):
+    run, records = Run().phase(0, ramp()).phase(0, [1] * 10, "dev.csv", math.inf).phase(1, ramp(slower=2)), []
+    add = run.add
+    run.add = lambda new: (records.extend(new), add(new))
+    run.figures = Figures(gpu_percent=90)
+    whole = run.finish()
+    later = [record for record in records if record.t >= before_t]
+    saved = epochs_of(msgspec.json.decode(msgspec.json.encode(whole.restate(before_t)), type=list[Progress]) + later)
+    assert summary(saved) == summary(whole)
+    assert saved.rows()[1].train_slowdown.ratio == pytest.approx(whole.rows()[1].train_slowdown.ratio)
+    assert saved.phases[0].usage == (whole.phases[0].usage if before_t > 101 else None)
+
+
+def test_very_many_epochs_are_thinned_but_keep_the_first_the_best_and_the_newest(monkeypatch):
+    monkeypatch.setattr(ledger, "MOST_PHASES", 100)
+    epochs = epochs_of(Progress(None, "train", n, 9, 9, 5 if n == 33 else 10) for n in range(3000))
+    numbers = [phase.epoch for phase in epochs.phases]
+    assert (len(numbers) <= 100, numbers[0], numbers[-40:]) == (True, 0, list(range(2960, 3000)))
+    assert epochs.slowdown(epochs.current).best.epoch == 33
+
+
+COUNTS = st.none() | st.integers(0, 4) | st.sampled_from([-1, 1000, 10**14, 10**400])
+TIMES = st.integers(0, 4).map(float) | st.sampled_from([-5.0, 5e-324, 1e-9, 1e14, 1e308])
+RECORDS = st.builds(
+    Progress,
+    t=st.none() | TIMES,
+    phase=st.sampled_from(["train", "train", "validation", "test", "metrics"]),
+    **dict.fromkeys(["epoch", "step", "total", "epochs"], COUNTS),
+    **dict.fromkeys(["elapsed_s", "timed_s", "loss"], st.none() | TIMES),
+    **dict.fromkeys(["done", "estimated", "behind", "in_samples"], st.sampled_from([False, False, True])),
+    broken_loss=st.sampled_from([None, None, "nan", "inf"]),
+    dataset=st.sampled_from([None, "", "a", "b"]),
+    usage=st.none() | st.builds(Usage, TIMES, st.none() | TIMES, st.none() | TIMES, st.none() | TIMES),
+    late_s=st.just(0.0) | TIMES,
+    first_step=st.sampled_from([0, 0, 0, 1, 3, 1000]),
+    begins=st.sampled_from([None, None, None, "phase", "run"]),
+    then=st.sampled_from([None, None, None, "finished", "discard", "tail"]),
+)
+PLANS = st.builds(Plan, st.just(0.0), COUNTS, COUNTS, st.none(), COUNTS, COUNTS, st.tuples(st.integers(-1, 9)))
+
+
+def check_every_figure(epochs):
+    figures = [epochs.steps_per_s, epochs.samples_per_s, epochs.seconds_left, epochs.reference_steps_per_s]
+    figures.append(epochs.total_epochs)
+    for row in epochs.rows():
+        figures += [each.ratio for each in (row.train_slowdown, row.validation_slowdown) if each]
+        figures += [phase.steps_per_s for phase in (row.train, row.validation) if phase]
+    figures += [epochs.seconds_for(phase, 1, 3) for phase in epochs.phases]
+    figures += [position for kind in ("train", "validation") for position, _ in epochs.loss_curve(kind)]
+    assert all(figure is None or 0 <= float(figure) < math.inf for figure in figures)
+    assert epochs.phase_at(2.0) in (None, *epochs.phases)
+    assert len(epochs_of(epochs.restate(math.inf)).phases) == len(epochs.phases)
+
+
+@given(st.lists(RECORDS | TIMES, max_size=25), st.none() | PLANS)
+def test_any_well_typed_records_give_finite_figures(events, plan):
+    epochs = Epochs()
+    epochs.plan = plan
+    for event in events:
+        if isinstance(event, Progress):
+            epochs.add(event)
+        else:
+            epochs.tick(event, 1.0, Figures(gpu_percent=5), 2)
+    check_every_figure(epochs)
