@@ -26,8 +26,8 @@ from dstop.records.base import Start
 from dstop.records.facts import ProcessEnd
 from dstop.records.progress import Plan
 
-# Rates need two samples, so the screen's second one comes early.
-FIRST_SCREEN_TICK_S = 0.2
+# Rates need two samples and the driver needs a moment, so the screen's first ticks come early.
+EARLY_SCREEN_TICKS_S = (0.2, 0.45)
 # How long a watch of fixed length waits for what is read in the background.
 DRIVER_PATIENCE_S = 3.0
 FRAMEWORK_PATIENCE_S = 3.0
@@ -145,8 +145,8 @@ class LiveFeed(Feed):
         """Ticks keep to whole intervals; after a delay, those that were missed are not made up for."""
         settings = self._settings
         due = (int(t / settings.interval_s + 0.5) + 1) * settings.interval_s
-        if settings.screen and t == 0:
-            due = min(due, FIRST_SCREEN_TICK_S)
+        if settings.screen and t < EARLY_SCREEN_TICKS_S[-1]:
+            due = min([due, *(early for early in EARLY_SCREEN_TICKS_S if early > t + 0.1)])
         if settings.duration_s is not None and due > settings.duration_s - settings.interval_s / 4:
             return settings.duration_s
         return due

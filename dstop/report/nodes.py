@@ -13,7 +13,7 @@ from dstop.report.run import finding_statement
 from dstop.report.source import Source
 from dstop.report.verdict import caveats, verdict
 
-# A node differs when a figure is this many times the other nodes' or less, and by more than the figure's floor.
+# A node differs when a figure is off from the other nodes' by this factor, and by more than the figure's floor.
 DIFFERING_RATIO = 1.3
 MIB = 1 << 20
 
