@@ -13,6 +13,7 @@ from dstop.progress.parser import OutputParser
 from dstop.progress.plan import read_plan, tells_as_much
 from dstop.progress.sources.discovery import Discovery, Outlet, advice
 from dstop.progress.sources.file import FileStream
+from dstop.progress.sources.stream import Stream
 from dstop.progress.sources.streams import Streams, as_new_run
 from dstop.records import Record
 from dstop.records.progress import Plan, ProgressSource
@@ -55,14 +56,20 @@ class ProgressReader:
         self._event_files: dict[int, dict[str, str]] = {}
         self._events: EventSource | None = None
         self._events_begin_run = False
+        self._named_lead: Stream | None = None  # as long as all that is known has been announced
         self._announced: dict[type, Record] = {}
 
     def poll(self, t: float, job_pids: list[int]) -> list[Record]:
         pids = job_pids[:MOST_PROCESSES]
         if pids and not self._search.busy and t - self._searched_t >= self._search_gap_s(t, pids):
             self._start_search(t, pids)
-        self._take_search(SEARCH_WAIT_S if self._searched_t == t else 0)
-        return self._with_the_rest(t, self._streams.read(t))
+        if self._search.busy or self._planning.busy:
+            self._take_search(SEARCH_WAIT_S if self._searched_t == t else 0)
+        printed = self._streams.read(t)
+        # Most polls end here: one stream gives the steps, and nothing else has changed.
+        if self._named_lead and self._named_lead is self._streams.lead:
+            return printed
+        return self._with_the_rest(t, printed)
 
     def settle(self, timeout_s: float) -> None:
         """Wait until the next poll has the history."""
@@ -91,7 +98,8 @@ class ProgressReader:
         self._streams.follow(stream.identity, stream)
 
     def _with_the_rest(self, t: float, printed: list[Record]) -> list[Record]:
-        if not self._streams.catching_up:
+        self._named_lead = self._streams.lead
+        if self._streams.lead or not self._streams.catching_up:
             self._choose_events()
         events: list[Record] = [*self._events.read(t)] if self._events else []
         if events and self._events_begin_run:
@@ -137,6 +145,7 @@ class ProgressReader:
 
     def _take_search(self, wait_s: float) -> None:
         deadline = time.monotonic() + wait_s
+        self._named_lead = None
         if found := self._search.take(wait_s):
             self._streams.update(found.outlets)
             self._event_files, self._advice = found.event_files, found.advice

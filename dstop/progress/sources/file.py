@@ -4,7 +4,6 @@ import io
 import os
 import re
 import threading
-from contextlib import suppress
 
 from dstop.progress.background import Background
 from dstop.progress.parser import OutputParser
@@ -20,7 +19,7 @@ HISTORY_PAUSE_S = 0.002
 # Output beyond this allowance is skipped, so that a flood costs dstop little.
 ALLOWANCE_PER_S = 32 * KIB
 LARGEST_ALLOWANCE = 4096 * KIB
-SMALLEST_READ = 2 * KIB
+SMALL_READ = 4 * KIB  # always allowed
 MARK = 48  # so many bytes are read twice, to tell a file that has grown from one that was rewritten
 
 _LINE_END = re.compile(rb"[\r\n]")
@@ -49,7 +48,7 @@ class FileStream(Stream):
         self._name = None if path.startswith("/proc/") else path
         self._offset = 0
         self._mark = b""
-        self._read_t = 0.0
+        self._charged_t = 0.0
         self._allowance = float(LARGEST_ALLOWANCE)
         self._history: Background[list[Record]] = Background()
         self._hurried = threading.Event()
@@ -65,12 +64,13 @@ class FileStream(Stream):
         return self._history.busy
 
     def read(self, t: float) -> list[Record]:
-        records, self._earlier = self._earlier + (self._history.take() or []), []
-        self._allowance = min(self._allowance + (t - self._read_t) * ALLOWANCE_PER_S, LARGEST_ALLOWANCE)
-        self._read_t = t
-        with suppress(OSError):  # a network disk may come back
-            records += self._read_new(t)
-        return records
+        records, self._earlier = self._earlier, []
+        if self._history.busy:
+            records += self._history.take() or []
+        try:
+            return records + self._read_new(t)
+        except OSError:
+            return records  # a network disk may come back
 
     def settle(self, timeout_s: float) -> None:
         self._hurried.set()
@@ -98,21 +98,33 @@ class FileStream(Stream):
             return list(read_history(history, end, self._regex))
 
     def _read_new(self, t: float) -> list[Record]:
+        marked = len(self._mark)
+        data = os.pread(self._file.fileno(), marked + SMALL_READ, self._offset - marked)
+        if not data.startswith(self._mark):
+            return self._start_over(t) + self._read_much(t)
+        if len(data) == marked + SMALL_READ:
+            return self._read_much(t)
+        if len(data) == marked:
+            return self._follow_name(t)
+        self._offset += len(data) - marked
+        self._mark = data[-MARK:]
+        return self._feed(data[marked:], t)
+
+    def _read_much(self, t: float) -> list[Record]:
+        self._allowance = min(self._allowance + (t - self._charged_t) * ALLOWANCE_PER_S, LARGEST_ALLOWANCE)
+        self._charged_t = t
         records: list[Record] = []
-        descriptor = self._file.fileno()
-        if os.pread(descriptor, len(self._mark), self._offset - len(self._mark)) != self._mark:
-            records += self._start_over(t)
-        size = os.fstat(descriptor).st_size
-        if size <= self._offset:
-            return records + self._follow_name(t)
-        allowed = max(int(self._allowance), SMALLEST_READ)
+        size, allowed = os.fstat(self._file.fileno()).st_size, max(int(self._allowance), SMALL_READ)
         if size - self._offset > allowed:
-            records += self._parser.flush(t)
+            records = self._parser.flush(t)
             self._skip_to_line_after(size - allowed)
-        # A writer that keeps its place in a truncated file leaves a hole before it.
-        data = self._take(size - self._offset).lstrip(b"\0")
+        data = self._take(size - self._offset)
         self._allowance = max(self._allowance - len(data), 0)
-        return records + self._parser.feed(data, t)
+        return records + self._feed(data, t)
+
+    def _feed(self, data: bytes, t: float) -> list[Record]:
+        # A writer that keeps its place in a truncated file leaves a hole before it.
+        return self._parser.feed(data.lstrip(b"\0"), t)
 
     def _follow_name(self, t: float) -> list[Record]:
         named = status_of(self._name) if self._name else None
@@ -120,14 +132,14 @@ class FileStream(Stream):
             return []
         rotated, self._file = self._file, open_regular(self._name)
         rotated.close()
-        return self._start_over(t) + self._parser.feed(self._take(min(named.st_size, TAIL)), t)
+        return self._start_over(t) + self._read_much(t)
 
     def _start_over(self, t: float) -> list[Record]:
         self._offset, self._mark = 0, b""
         return self._parser.flush(t)
 
     def _skip_to_line_after(self, offset: int) -> None:
-        line_end = _LINE_END.search(os.pread(self._file.fileno(), SMALLEST_READ // 2, offset))
+        line_end = _LINE_END.search(os.pread(self._file.fileno(), KIB, offset))
         self._offset, self._mark = offset + (line_end.end() if line_end else 0), b""
 
     def _take(self, count: int) -> bytes:

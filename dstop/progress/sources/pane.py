@@ -1,5 +1,6 @@
 """Output that only a terminal multiplexer still has, read by asking it for the text on the trainer's screen."""
 
+import math
 import os
 import resource
 import time
@@ -14,9 +15,9 @@ from dstop.records import Record
 
 NEAR_ROWS, FAR_ROWS, ALL_ROWS = 40, 2000, 20_000  # of scrollback
 REMEMBERED = 32_000  # characters
-# A look starts a client, which costs 3 to 13 ms. Looks are spaced to stay within this share of a core.
-CPU_SHARE = 0.004
-LONGEST_GAP_S = 4.0
+# A look starts a client, which costs 3 to 13 ms of CPU. Looks are spaced to cost this much for each read.
+BUDGET_S = 0.0025
+MOST_READS_SKIPPED = 4
 ANSWER_S = 0.05  # a later answer is picked up by the next read
 LAST_ANSWER_S = 1.0
 MOST_WRITERS = 4
@@ -42,15 +43,17 @@ class PaneStream(Stream):
         self._look: Background[_Look] = Background()
         self._seen: str | None = None
         self._activity: object = None
-        self._due_t = float("-inf")
+        self._read_t = 0.0
+        self._debt_s = 0.0
 
     @property
     def catching_up(self) -> bool:
         return self._seen is None and self._look.busy
 
     def read(self, t: float) -> list[Record]:
-        if not self._look.busy and t >= self._due_t and self._has_printed():
-            self._due_t = max(self._due_t, t - 1)
+        self._debt_s = max(self._debt_s - BUDGET_S * max(t - self._read_t, 1), 0)
+        self._read_t = t
+        if self._debt_s < BUDGET_S / 2 and not self._look.busy and self._has_printed():
             self._look.start(self._take_look)
         return self._parse(self._look.take(ANSWER_S), t)
 
@@ -58,7 +61,7 @@ class PaneStream(Stream):
         if self._seen is None and not self._look.busy:
             self._look.start(self._take_look)
         self._look.wait(timeout_s)
-        self._due_t = float("-inf")
+        self._debt_s = 0.0
 
     def drain(self, t: float) -> list[Record]:
         records = self._parse(self._look.take(LAST_ANSWER_S), t)
@@ -81,7 +84,7 @@ class PaneStream(Stream):
     def _parse(self, look: _Look | None, t: float) -> list[Record]:
         if look is None:
             return []
-        self._due_t += min(look.cost_s / CPU_SHARE, LONGEST_GAP_S)
+        self._debt_s += min(look.cost_s, BUDGET_S * MOST_READS_SKIPPED)
         return self._parser.feed(look.fresh.encode(), None if look.is_history else t)
 
     def _take_look(self) -> _Look | None:
@@ -89,7 +92,7 @@ class PaneStream(Stream):
         seen = self._seen
         text = self._pane.capture(ALL_ROWS if seen is None else NEAR_ROWS)
         if text is None:
-            return _Look("", False, LONGEST_GAP_S)
+            return _Look("", False, math.inf)
         self._seen = text[-REMEMBERED:]
         if seen is None:
             return _Look(self._since_command(text), True, 0)

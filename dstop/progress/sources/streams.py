@@ -50,6 +50,8 @@ class Streams:
                 self._streams.pop(identity).close()
 
     def read(self, t: float) -> list[Record]:
+        if self.lead and len(self._streams) == 1:
+            return _noting_steps(self.lead, self.lead.read(t), t)
         return self._merge(t, lambda stream: stream.read(t))
 
     def drain(self, t: float) -> list[Record]:
@@ -67,10 +69,7 @@ class Streams:
         return sorted(self._streams.values(), key=_rank)
 
     def _merge(self, t: float, read: Callable[[Stream], list[Record]]) -> list[Record]:
-        batches = {stream: read(stream) for stream in self._ranked()}
-        for stream, records in batches.items():
-            if any(isinstance(record, Progress) and record.step is not None for record in records):
-                stream.stepped_t = t
+        batches = {stream: _noting_steps(stream, read(stream), t) for stream in self._ranked()}
         former = self.lead
         self._choose_lead(t, list(batches))
         if former and self.lead and self.lead is not former and not former.writers:
@@ -116,6 +115,12 @@ def as_new_run(records: list[Record]) -> list[Record]:
     for index, record in enumerate(records):
         if isinstance(record, Progress):
             return [*records[:index], replace(record, begins="run"), *records[index + 1 :]]
+    return records
+
+
+def _noting_steps(stream: Stream, records: list[Record], t: float) -> list[Record]:
+    if any(isinstance(record, Progress) and record.step is not None for record in records):
+        stream.stepped_t = t
     return records
 
 
