@@ -81,7 +81,9 @@ def pass_only_exits(int socket):
     steps[5] = sock_filter(BPF_JMP | BPF_JEQ | BPF_X, 0, 1, 0)
     steps[6] = sock_filter(BPF_RET | BPF_K, 0, 0, 0xFFFF)  # pass
     steps[7] = sock_filter(BPF_RET | BPF_K, 0, 0, 0)       # drop
-    cdef sock_fprog program = sock_fprog(8, steps)
+    cdef sock_fprog program
+    program.len = 8
+    program.filter = &steps[0]
     if setsockopt(socket, SOL_SOCKET, SO_ATTACH_FILTER, &program, sizeof(program)) < 0:
         raise_errno(errno)
 

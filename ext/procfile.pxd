@@ -11,6 +11,19 @@ cdef extern from "<fcntl.h>" nogil:
     int openat(int folder, const char *path, int flags)
     enum: AT_FDCWD
 
+# Under AddressSanitizer, what lies past the text in its buffer is out of bounds too.
+cdef extern from * nogil:
+    """
+    #ifdef __SANITIZE_ADDRESS__
+    #include <sanitizer/asan_interface.h>
+    #else
+    #define ASAN_POISON_MEMORY_REGION(start, size)
+    #define ASAN_UNPOISON_MEMORY_REGION(start, size)
+    #endif
+    """
+    void forbid "ASAN_POISON_MEMORY_REGION"(void *start, size_t size)
+    void allow "ASAN_UNPOISON_MEMORY_REGION"(void *start, size_t size)
+
 cdef enum:
     ABSENT = -1         # a number that is not there, or a file that is not open
     PATH_SIZE = 64      # for paths below /proc
@@ -80,6 +93,7 @@ cdef inline const char *read_held(int descriptor, Text *text) noexcept nogil:
     cdef Py_ssize_t length = 0, count
     if descriptor < 0:
         return ""
+    allow(text.data, text.capacity)
     while True:
         if length + WHOLE_READ + 2 > text.capacity and not grow(text):
             return ""
@@ -93,6 +107,7 @@ cdef inline const char *read_held(int descriptor, Text *text) noexcept nogil:
     while text.data[length] != b"\n":
         length -= 1
     text.data[length + 1] = 0
+    forbid(text.data + length + 2, text.capacity - length - 2)
     return text.data
 
 

@@ -21,7 +21,7 @@ from dstop.records import Record
 from dstop.records.framework import Framework
 from dstop.records.gpu import GpuInventory, GpuSample
 from dstop.records.progress import ProgressSource
-from dstop.report.page import Page, Section, Statement
+from dstop.report.page import Page, Section, Statement, Tone
 from dstop.text import count
 
 PATIENCE_S = 3.0
@@ -64,11 +64,13 @@ def _job_page(target: Target) -> Page:
 
 
 def _section(title: str, signals: Iterable[Signal]) -> Section:
-    statements = [
-        Statement("healthy" if one.seen else "warning", f"{one.title:{TITLE_WIDTH}} {one.detail}", advice=one.remedy)
-        for one in signals
-    ]
-    return Section(title, statements)
+    return Section(title, [_statement(signal) for signal in signals])
+
+
+def _statement(signal: Signal) -> Statement:
+    """Only what can be mended is a warning."""
+    tone: Tone = "healthy" if signal.seen else "warning" if signal.remedy else "info"
+    return Statement(tone, f"{signal.title:{TITLE_WIDTH}} {signal.detail}", advice=signal.remedy)
 
 
 def _gpu_signals(pids: list[int]) -> list[Signal]:

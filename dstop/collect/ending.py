@@ -1,6 +1,7 @@
-"""When the job has ended, and which exit speaks for it."""
+"""Which of the exits speaks for the job."""
 
 from collections import deque
+from typing import NamedTuple
 
 from dstop.collect.exits import Exit
 
@@ -8,16 +9,22 @@ RECENT_S = 15.0  # a wrapper ends soon after the trainer, unless it has more to 
 ORDINARY_SIGNALS = ("SIGTERM", "SIGPIPE")  # pools end their workers this way
 
 
+class _End(NamedTuple):
+    t: float
+    is_lead: bool
+    exit: Exit
+
+
 class Ending:
-    """The principals are the roots, and the lead: the topmost process below any wrappers."""
+    """Gathers the exits of the roots and the lead, and of any member that was killed."""
 
     def __init__(self) -> None:
-        self._exits: deque[tuple[float, bool, Exit]] = deque(maxlen=64)
+        self._ends: deque[_End] = deque(maxlen=64)
         self._killed: list[Exit] = []
 
     def add(self, t: float, ended: Exit, *, is_root: bool, is_lead: bool) -> None:
         if is_root or is_lead:
-            self._exits.append((t, is_lead, ended))
+            self._ends.append(_End(t, is_lead, ended))
         if ended.signal and (is_lead or ended.signal not in ORDINARY_SIGNALS):
             self._killed.append(ended)
 
@@ -27,8 +34,10 @@ class Ending:
 
     def outcome(self) -> Exit | None:
         """A wrapper may hide the trainer's failure, or turn its signal into a code; so a failure comes first."""
-        if not self._exits:
+        if not self._ends:
             return None
-        last_t, _, last = self._exits[-1]
-        failures = [(is_lead, ended) for t, is_lead, ended in self._exits if ended.status and last_t - t <= RECENT_S]
-        return max(failures, key=lambda failure: (failure[0], failure[1].signal is not None))[1] if failures else last
+        last = self._ends[-1]
+        # What ended while the trainer went on does not speak for it.
+        since_t = max([last.t - RECENT_S, *(end.t for end in self._ends if end.is_lead)])
+        failures = [end for end in self._ends if end.t >= since_t and end.exit.status]
+        return max(failures, key=lambda end: (end.is_lead, end.exit.signal is not None), default=last).exit

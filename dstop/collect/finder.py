@@ -15,6 +15,7 @@ BUSY_CORES = 0.05
 LARGE_KIB = 50 * 1024  # a smaller process holds no framework
 _FRAMEWORK = re.compile(rb"libtensorflow|_pywrap_tensorflow|libtorch|/jaxlib/|libmxnet|libpaddle|libcudnn|libnccl")
 _TRAINING_WORD = re.compile(r"train|deepspeech|finetune|fine_tune|epoch|batch.size|learning.rate", re.IGNORECASE)
+_OWN_MODULE = re.compile(r"\bdstop[./](?:collect|launch)\b")
 _TOOLS = re.compile(
     r"dstop|nvitop|gpustat|glances|tensorboard.*|pip3?|pytest|py\.test|mypy|pylsp|pyright.*|jupyter.*|wandb.*|mlflow"
 )
@@ -55,9 +56,9 @@ class _Processes:
 def find_trainers() -> list[Candidate]:
     """Likeliest first. Processes that are merely busy Python programs are offered only if nothing is likelier."""
     processes = _Processes()
-    own_line = {os.getpid()} | {
-        entry.pid for me in [processes.entries.get(os.getpid())] if me for entry in processes.ancestors(me)
-    }
+    own_line = {os.getpid()}
+    if myself := processes.entries.get(os.getpid()):
+        own_line.update(entry.pid for entry in processes.ancestors(myself))
     scores = {pid: _score(entry, processes.commands[pid]) for pid, entry in processes.entries.items()}
     least = 2 if any(score >= 2 and pid not in own_line for pid, score in scores.items()) else 1
     likely = {pid for pid, score in scores.items() if score >= least and pid not in own_line}
@@ -79,7 +80,7 @@ def _score(entry: Entry, command: tuple[str, ...]) -> int:
     name = programs.name(command)
     if not command or programs.is_wrapper(command) or programs.is_utility(command) or _TOOLS.fullmatch(name):
         return 0
-    if name.startswith("dstop.") and not name.startswith("dstop.demo"):
+    if any(_OWN_MODULE.search(word) for word in command):
         return 0
     score = 0
     if entry.resident_kib >= LARGE_KIB and not entry.forked and _has_framework(entry.pid):

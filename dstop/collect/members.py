@@ -14,8 +14,9 @@ from dstop.collect.exits import Exits
 from dstop.collect.family import Family
 from dstop.errors import DstopError
 
-# Shares of the descriptor limit: 128 processes fit within 1,024, and leave room for the rest of dstop.
-HELD_FILES_SHARE, PIDFDS_SHARE, MOST_DESCRIPTORS = 0.4, 0.15, 8192
+# Of the descriptors left after the rest of dstop has had its own. 128 processes fit within a limit of 1,024.
+HELD_FILES_SHARE, PIDFDS_SHARE = 0.45, 0.15
+RESERVED_DESCRIPTORS, MOST_DESCRIPTORS = 128, 8192
 # Where a status shows only while the process is torn down, look this often; more often when memory is nearly gone.
 GLANCE_S, URGENT_GLANCE_S = 0.25, 0.02
 
@@ -27,7 +28,7 @@ class Members:
         self.root = find_process(pid)
         self._census = Census()
         limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-        descriptors = min(limit, MOST_DESCRIPTORS) if limit > 0 else MOST_DESCRIPTORS
+        descriptors = max(min(limit, MOST_DESCRIPTORS) - RESERVED_DESCRIPTORS, 8)
         self.job = Job(int(descriptors * HELD_FILES_SHARE))
         self.exits = Exits(int(descriptors * PIDFDS_SHARE))
         self.ending = Ending()
@@ -63,10 +64,11 @@ class Members:
     def note_ends(self) -> None:
         """Call after the job has been read."""
         self.exits.listen()
+        now = time.monotonic()
         for pid, status in self.job.take_ends():
             is_root, is_lead = pid in self._family.roots, pid == self.lead
             ended = self.exits.conclude(pid, status, patient=is_root or is_lead)
-            self.ending.add(time.monotonic(), ended, is_root=is_root, is_lead=is_lead)
+            self.ending.add(now, ended, is_root=is_root, is_lead=is_lead)
             self._family.forget(pid)
         self._note_changes()
 

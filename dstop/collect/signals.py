@@ -76,7 +76,7 @@ def _swap() -> Signal:
     lines = procfs.read_text("/proc/meminfo").splitlines()
     if any(line.startswith("SwapTotal:") and line.split()[1:2] != ["0"] for line in lines):
         return Signal(key, title, True, "in use and traffic")
-    return Signal(key, title, False, "this machine has no swap", "none needed: without swap there is no thrashing")
+    return Signal(key, title, False, "this machine has no swap")
 
 
 def _pressure() -> Signal:

@@ -86,9 +86,8 @@ def _why_not_here(job_id: str) -> str:
     job = _ask_slurm(job_id)
     message = f"Slurm job {job_id} has no processes on this node"
     if job.get("JobState") == "RUNNING" and "NodeList" in job:
-        return (
-            f"{message}; it runs on {job['NodeList']}: try srun --overlap --jobid {job_id} --pty dstop --job {job_id}"
-        )
+        there = f"srun --overlap --jobid {job_id} --pty dstop --job {job_id}"
+        return f"{message}; it runs on {job['NodeList']}: try {there}"
     return f"{message}; it is {job['JobState'].lower()}" if "JobState" in job else message
 
 

@@ -1,0 +1,80 @@
+"""Feeds damaged kernel files to the extension: python -m tests.support.fuzz_kernel_files SECONDS [SEED]."""
+
+import random
+import sys
+import tempfile
+import time
+
+import msgspec
+
+from dstop._ext.census import Census
+from dstop._ext.cgroup import Cgroup
+from dstop._ext.host import Host
+from dstop._ext.job import Job
+from dstop._ext.threads import Threads
+from dstop.records.sample import Sample
+from tests.support import kernel_files
+
+FILES = {
+    **kernel_files.host_files(cores=3),
+    **kernel_files.process_files(7),
+    **kernel_files.process_files(8, kernel_files.STATUS_4_4, parent=7),
+    **{f"v1/{name}": text for name, text in kernel_files.CGROUP_V1.items()},
+    **{f"v2/{name}": text for name, text in kernel_files.CGROUP_V2.items()},
+}
+SPLINTERS = [b"\n", b" ", b"(", b")", b") ", b"\0", b"\xff", b"-", b"-1", b"0", b"9" * 40, b"\ncpu", b"max", b"total="]
+NEVER_FALL = ("user_ticks", "system_ticks", "minor_faults", "major_faults")
+
+
+class Readers:
+    """Every reader of the extension, over one stand-in tree."""
+
+    def __init__(self, folder):
+        self.root = kernel_files.write_files(folder, FILES)
+        self.host, self.census, self.threads = Host(self.root), Census(self.root), Threads(self.root)
+        self.job = Job(3, self.root)
+        self.cgroups = Cgroup(), Cgroup()
+        for version, cgroup in enumerate(self.cgroups, 1):
+            levels = [f"{self.root}/v{version}"] * 2
+            cgroup.open(levels, version, levels, version, levels[0])
+        self.earlier = self.job.sample()
+
+    def check(self, damaged):
+        """Whatever the files hold: no crash, nothing negative, and counters of the job that do not fall."""
+        for pid in (7, 8):
+            self.job.add(pid, 1234)
+        kernel_files.write_files(self.root, damaged)
+        job = self.job.sample()
+        samples = [Sample(0.0, job, self.host.sample(), cgroup.sample()) for cgroup in self.cgroups]
+        names = [process.comm for process in (*self.job.processes(), *self.census.read([7, 8]))]
+        figures = [samples, self.threads.measure([7, 8]), self.census.last_pid(), self.job.take_ends()]
+        assert b"-" not in msgspec.json.encode(figures).replace(b"e-", b""), (damaged, figures)
+        assert all(len(name) < 64 for name in names)
+        assert all(getattr(job, name) >= getattr(self.earlier, name) for name in NEVER_FALL), damaged
+        self.earlier = job
+        kernel_files.write_files(self.root, {name: FILES[name] for name in damaged})
+
+
+def damage(text, chance):
+    for _ in range(chance.randint(1, 6)):
+        start = chance.randint(0, len(text))
+        end = min(len(text), start + chance.choice([0, 1, 3, 20, 10_000]))
+        piece = chance.choice([b"", chance.choice(SPLINTERS), chance.randbytes(4), text[start:end] * 40, text[:end]])
+        text = (text[:start] + piece + text[end:])[:200_000]
+    return text + chance.choice([b"", b"\n"])
+
+
+def main(seconds, seed=0):
+    chance, rounds = random.Random(seed), 0
+    deadline = time.process_time() + seconds
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        while time.process_time() < deadline:
+            readers = Readers(folder)
+            for _ in range(50):
+                readers.check({name: damage(FILES[name].encode(), chance) for name in chance.sample(list(FILES), 6)})
+                rounds += 1
+    print(f"{rounds} rounds on {sys.modules['dstop._ext.job'].__file__}")
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))
