@@ -9,8 +9,9 @@ HUNG_AFTER_ERROR_S = 30.0
 IDLE_CORES = 0.05
 
 # The OOM counter can rise a sample before the death, and freeing much memory takes seconds.
-OOM_COUNTER_LEAD_S = 3.0
-OOM_TEARDOWN_S = 30.0  # the limit instead, for a job that held most of the memory
+OOM_COUNTER_LEAD_S = 2.5
+OOM_TEARDOWN_S = 30.0  # the limit instead, while the job's memory is seen to fall
+TORN_DOWN_SHARE = 0.9
 OOM_REPORT_LAG_S = 60.0  # a launcher reports its worker's death after it has stopped the others
 WORKER_OOM_SHOWN_S = 600.0
 

@@ -46,4 +46,5 @@ SMALL_BATCH = 2
 SMALL_BATCH_PERCENT = 50.0  # above this share of the card, a small batch is no loss
 SMALL_BATCH_AFTER_S = 30.0
 
+NOT_USED_RECHECK_S = 20.0
 NOT_USED_CLEAR_S = 10.0

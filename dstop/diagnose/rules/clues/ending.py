@@ -40,14 +40,12 @@ _LAUNCHERS = (
     Wording(Kind.SIGNAL, ("terminated with signal", "died with <Signals"), r"(?P<signal>SIG[A-Z]{2,6})"),
     Wording(Kind.FAILURE, ("failed (exitcode", "Exited with exit code", "] Check failed: ")),
 )
-_SHELL_FORMS = (
-    r"line \d{1,6}: {1,6}(?P<pid>\d{1,9}) ",  # bash, in a script
-    r"^\[\d{1,4}\][+-]? {1,6}",  # bash, of a background job
-    r"Fatal Python error: ",
-    r"(?:^|[\d\]|)%]|\d:|/step) {0,200}(?=[A-Za-z ]{6,24}(?:\(core dumped\))? {0,200}$)",  # alone, or glued to progress
-)
+# In bash's report on a line of a script or on a background job, in faulthandler's, alone, or glued to a progress line.
+_REPORTED = rf"(?:line \d{{1,6}}: {{1,6}}{_PID} |^\[\d{{1,4}}\][+-]? {{1,6}}|Fatal Python error: ){_SIGNAL}"
+_ALONE = rf"(?:^|[\d\]|)%]|\d:|/step) {{0,200}}{_SIGNAL}(?: \(core dumped\))? {{0,200}}$"
 _SHELLS = (
-    Wording(Kind.SIGNAL, tuple(SIGNAL_WORDS), rf"(?:{'|'.join(_SHELL_FORMS)}){_SIGNAL}(?! [a-z]{{1,12}}$)"),
+    Wording(Kind.SIGNAL, tuple(SIGNAL_WORDS), _REPORTED),
+    Wording(Kind.SIGNAL, tuple(SIGNAL_WORDS), _ALONE),
     Wording(
         Kind.SIGNAL,
         (" killed ", " segmentation fault ", " terminated ", " hangup "),

@@ -43,5 +43,5 @@ class Wording(NamedTuple):
     """Severity letters mislead, so only the words count. A line that holds none of NOTABLE_WORDS is never asked."""
 
     kind: Kind
-    markers: tuple[str, ...]  # the line holds one of these
+    markers: tuple[str, ...]  # the line holds one of these, which have no digits
     pattern: str = ""  # and then matches this; bound every repeat, so that no line can make it backtrack

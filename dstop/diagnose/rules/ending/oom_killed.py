@@ -57,22 +57,21 @@ class OomKills:
 
     def _from_counters(self, end: Exit) -> Proof | None:
         rise, timeline = self.counters.rise, end.timeline
-        if rise is None or self.kernel_log.blames_another(end, rise.t):
+        if rise is None:
             return None
         large = is_large(rise.before)
         if not rise.in_cgroup and not large and is_exhausted(rise.before):
             return None  # the memory was another process's
-        lead_s = max(limits.OOM_TEARDOWN_S if large else limits.OOM_COUNTER_LEAD_S, 1.5 * timeline.interval_s)
-        whose = "the job's cgroup" if rise.in_cgroup else "the machine"
-        evidence = f"The count of OOM kills in {whose} rose at that moment."
+        certain = rise.in_cgroup or large
+        evidence = f"The count of OOM kills in {'its cgroup' if rise.in_cgroup else 'the machine'} rose at that moment."
 
-        if _may_be_sigkill(end) and timeline.t - rise.t <= lead_s and (large or not _has_outlived(rise, timeline)):
-            return Proof(end.status_signal is not None and (rise.in_cgroup or large), rise.at_limit, evidence)
+        if _may_be_sigkill(end) and _could_be_victim(rise, timeline.t, timeline):
+            if self.kernel_log.blames_another(end, rise.t):
+                return None
+            return Proof(certain and end.status_signal is not None, rise.at_limit, evidence)
         for worker in timeline.worker_ends:
-            if worker.signal == "SIGKILL" and -limits.OOM_COUNTER_LEAD_S <= worker.t - rise.t <= lead_s:
-                return Proof(
-                    rise.in_cgroup or large, rise.at_limit, f"Worker {worker.pid} died of SIGKILL. {evidence}", worker.t
-                )
+            if worker.signal == "SIGKILL" and _could_be_victim(rise, worker.t, timeline):
+                return Proof(certain, rise.at_limit, f"Worker {worker.pid} died of SIGKILL. {evidence}", worker.t)
         # On old kernels a worker is often reaped before its status can be read.
         was_reported = end.signal == "SIGKILL" and end.status_signal is None
         if _lost_a_worker(rise, timeline) or (was_reported and timeline.t - rise.t <= limits.OOM_REPORT_LAG_S):
@@ -108,12 +107,13 @@ def _may_be_sigkill(end: Exit) -> bool:
     return end.status_signal == "SIGKILL" or (is_unknown and not end.line(Kind.FINISHED, Kind.EXCEPTION))
 
 
-def _has_outlived(rise: Rise, timeline: Timeline) -> bool:
-    """A small job dies at once, so one that was sampled whole after the kill was not its victim."""
-    sample, resident = timeline.sample, timeline.latest.resident_bytes
-    if sample is None or resident is None or sample.t < rise.t:
-        return False
-    return sample.t > rise.t or (not rise.in_cgroup and resident >= (rise.before.resident_bytes or 0) > 0)
+def _could_be_victim(rise: Rise, died_t: float, timeline: Timeline) -> bool:
+    """A victim is gone within moments, or else is seen to lose its memory while it is torn down."""
+    delay_s = died_t - rise.t
+    if abs(delay_s) <= max(limits.OOM_COUNTER_LEAD_S, timeline.interval_s):
+        return True
+    least = timeline.history.least("resident_bytes", rise.t, died_t) if 0 < delay_s <= limits.OOM_TEARDOWN_S else None
+    return least is not None and least < limits.TORN_DOWN_SHARE * (rise.before.resident_bytes or 0)
 
 
 def _lost_a_worker(rise: Rise, timeline: Timeline) -> bool:
@@ -128,10 +128,14 @@ def _still_matters(proof: Proof, end: Exit) -> bool:
     """A worker's death explains an end that follows soon. A job that goes on without it is told for a while."""
     if proof.worker_t is None:
         return True
-    since_s = end.timeline.t - proof.worker_t
-    if end.timeline.end is None:
+    timeline = end.timeline
+    since_s = timeline.t - proof.worker_t
+    if timeline.end is None:
         return since_s <= limits.WORKER_OOM_SHOWN_S
-    return since_s <= (limits.OOM_COUNTER_LEAD_S if end.code == 0 else limits.WORKER_OOM_SHOWN_S)
+    if end.code == 0:
+        return since_s <= limits.OOM_COUNTER_LEAD_S
+    trained_on = (timeline.epochs.advanced_t or 0) > proof.worker_t + limits.OOM_REPORT_LAG_S
+    return since_s <= limits.WORKER_OOM_SHOWN_S and not trained_on
 
 
 def _finding(proof: Proof, evidence: list[str], end: Exit) -> Finding:

@@ -50,7 +50,7 @@ class KernelLog:
         around = [k.line for k in self.kills if k.line.origin == "live" and abs(k.line.t - t) <= limits.OOM_TEARDOWN_S]
         if not around or facts is None or facts.job.in_container:
             return False
-        return not any(line.pid in _job_pids(end) or line.names_a_trainer for line in around)
+        return not any(line.pid in _job_pids(end) for line in around)
 
 
 def _job_pids(end: Exit) -> set[int]:

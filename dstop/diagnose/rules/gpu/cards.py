@@ -32,7 +32,14 @@ def holds(card: Gpu, memory_bytes: float) -> bool:
 def working_cards(timeline: Timeline) -> list[Gpu]:
     """Those on which the job computes, or holds more than a context."""
     used = timeline.gpus.used if timeline.gpus.is_fresh(timeline.t) else []
-    return [card for card in used if holds(card, limits.BARE_CONTEXT_BYTES) or computes_on(card, timeline)]
+    return [card for card in used if _holds_a_model(card, timeline) or computes_on(card, timeline)]
+
+
+def _holds_a_model(card: Gpu, timeline: Timeline) -> bool:
+    if holds(card, limits.LARGEST_CONTEXT_BYTES):
+        return True
+    needed = timeline.framework.needed if timeline.framework else ()
+    return holds(card, limits.BARE_CONTEXT_BYTES) and all(library.state != "missing" for library in needed)
 
 
 def free_cards(timeline: Timeline) -> list[Gpu]:

@@ -36,6 +36,12 @@ class GpuNotUsed(Rule):
             self._errors.add(sight(clue, text, timeline), timeline)
 
     def check(self, timeline: Timeline) -> list[Finding]:
+        findings = self._find(timeline)
+        # What has been found seldom changes, and wording it is the costly part.
+        self.period_s = limits.NOT_USED_RECHECK_S if findings else GpuNotUsed.period_s
+        return findings
+
+    def _find(self, timeline: Timeline) -> list[Finding]:
         if self._errors and (error := self._errors.fatal(timeline, *FATAL_CAUSES)):
             return [_stopped_by(error, timeline)]
         if timeline.end or self._placement.follow(timeline):

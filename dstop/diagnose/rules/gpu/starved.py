@@ -4,7 +4,8 @@ from dstop import text
 from dstop.diagnose.rule import Rule
 from dstop.diagnose.rules.advice import quoted
 from dstop.diagnose.rules.gpu import cards
-from dstop.diagnose.rules.situation import job_pid
+from dstop.diagnose.rules.situation import busy_cores, job_pid, reaches
+from dstop.diagnose.thresholds import cpu, memory
 from dstop.diagnose.thresholds import gpu as limits
 from dstop.records.finding import Finding
 from dstop.timeline.gpus import Gpu
@@ -40,8 +41,26 @@ def _finding(card: Gpu, percent: float, timeline: Timeline) -> Finding:
         f"The job uses {user} cores in user time and {system} in sys time,"
         f" and reads {text.size(timeline.mean('read_bytes_per_s', limits.SMOOTHING_S))}/s from storage.",
     )
-    summary = f"GPU {card.device.index} is only {busy} busy at {rate} steps/s: it likely waits for the CPU or for data"
-    return Finding("gpu-starved", "warning", summary, evidence, _advice(timeline), brief=f"GPU starved: {busy} busy")
+    if hindrance := _hindrance(timeline):
+        why = f"it likely waits because the job {hindrance}"
+        advice = "Mend that first: a larger batch will not help. To follow it: `vmstat 1`."
+    else:
+        why, advice = "it likely waits for the CPU or for data", _advice(timeline)
+    summary = f"GPU {card.device.index} is only {busy} busy at {rate} steps/s: {why}"
+    return Finding("gpu-starved", "warning", summary, evidence, advice, brief=f"GPU starved: {busy} busy")
+
+
+def _hindrance(timeline: Timeline) -> str | None:
+    """What the machine does to the job, where that is not the trainer's own design."""
+    window_s = limits.SMOOTHING_S
+    if reaches(timeline, "swap_in_bytes_per_s", window_s, memory.SWAP_IN_BYTES_PER_S):
+        return "is swapping"
+    if reaches(timeline, "throttled_percent", window_s, cpu.THROTTLED_PERCENT):
+        return "is held to a CPU quota"
+    harmful_cores = max(cpu.SPIKE_LEAST_CORES, cpu.SPIKE_HARMFUL_SHARE * (busy_cores(timeline, window_s) or 0))
+    if reaches(timeline, "system_cores", window_s, harmful_cores):
+        return "spends its time in the kernel"
+    return "waits for the disk" if reaches(timeline, "disk_waiting", window_s, cpu.IO_WAITING_PROCESSES) else None
 
 
 def _advice(timeline: Timeline) -> str:
