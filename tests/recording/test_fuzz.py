@@ -93,7 +93,7 @@ def senseless_recording(seed):
             documents = [document for document in documents if document["type"] != tag]
         elif how < 0.3 and documents:
             place = chance.randrange(len(documents))
-            documents.insert(place, any_value(TYPES[tag], chance) | {"t": documents[place]["t"]})
+            documents.insert(place, any_value(TYPES[tag], chance) | {"t": documents[place].get("t")})
         elif alike:
             for document in alike[chance.randrange(len(alike)) :][: chance.choice((1, 1000))]:
                 change_a_field(document, TYPES[tag], random.Random(change_seed) if how < 0.8 else chance)
