@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from dstop.records.gpu import GpuSample
 from tests.support.cli import wait_for
 from tests.support.nvml import (
     FUNCTION_NOT_FOUND,
@@ -114,6 +115,13 @@ def test_it_is_light_on_the_driver(watch, job):
     for name in ("GetComputeRunningProcesses", "ProcessUtilization"):
         assert len(calls(name)) == len(calls("UtilizationRates"))
     assert all(call - calls("Init")[0] >= seconds for seconds, call in enumerate(calls("ProcessUtilization")))
+
+
+def test_a_slow_driver_is_not_waited_for(watch, job):
+    seen = watch(Card(processes=[Process(job, 61, 9000)]), latency_s=0.03)
+    assert not [record for record in seen.poll() if isinstance(record, GpuSample)]
+    seen.until(lambda: seen.samples)
+    assert (seen.inventory.state, seen.card.latest.job_percent) == ("ok", 61)
 
 
 def test_a_card_that_is_not_this_users_is_left_out(watch, job):

@@ -14,7 +14,7 @@ from dstop.collect.gpu.channel import Receiver, encode
 _PROGRAM = (
     "import sys; sys.path += sys.argv[4:]; from dstop.collect.gpu.helper import main; main(*map(int, sys.argv[1:4]))"
 )
-EXIT_WAIT_S = 0.1
+EXIT_WAIT_S = 0.05
 
 
 class HelperProcess:
@@ -48,13 +48,16 @@ class HelperProcess:
         """Raises EOFError once the helper has ended."""
         return self._receiver.receive()
 
-    def close(self) -> int | None:
-        """How it ended, as Popen.returncode. A process stuck in the kernel cannot die yet, and is not waited for."""
-        self._process.kill()
-        self._our_ends.close()
+    def status(self) -> int | None:
+        """As Popen.returncode. A process that is stuck in the kernel cannot end yet, and is not waited for."""
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(EXIT_WAIT_S)
         return self._process.returncode
+
+    def close(self) -> None:
+        self._process.kill()
+        self._our_ends.close()
+        self.status()
 
 
 def _pipe(reader: contextlib.ExitStack, writer: contextlib.ExitStack) -> tuple[int, int]:

@@ -58,11 +58,10 @@ class GpuWatcher:
         deadline = time.monotonic() + timeout_s
         if not self._asked:
             self._ask(job_pids, time.monotonic())
-        while self._helper and not self._answered:
+        while self._helper and not self._answered and (left_s := deadline - time.monotonic()) > 0:
             replies = select.poll()
             replies.register(self._helper.replies, select.POLLIN)
-            if not replies.poll(max(0, deadline - time.monotonic()) * 1000):
-                break
+            replies.poll(left_s * 1000)
             self._receive()
 
     def close(self) -> None:
@@ -91,7 +90,8 @@ class GpuWatcher:
         try:
             messages = self._helper.receive()
         except EOFError:
-            self._explain_end(self._helper.close())
+            if (status := self._helper.status()) is not None:
+                self._explain_end(status)
             return
         for message in messages:
             if isinstance(message, list):
@@ -101,7 +101,6 @@ class GpuWatcher:
             elif message.get("state", "ok") == "ok":
                 self._inventory.update(message)
             else:
-                self._helper.close()
                 self._fail(message["state"], message["reason"])
 
     def _judge_silence(self, late_s: float) -> None:
@@ -112,16 +111,16 @@ class GpuWatcher:
         elif late_s > SLOW_START_S and not self._answered:
             self._inventory.update(state="waiting", reason="the NVIDIA driver has not answered yet: it is slow or hung")
 
-    def _explain_end(self, status: int | None) -> None:
-        if status is not None and -status in _CRASH_SIGNALS:
+    def _explain_end(self, status: int) -> None:
+        if -status in _CRASH_SIGNALS:
             self._fail("crashed", f"the NVIDIA library crashed ({signal.Signals(-status).name})")
-        elif status is not None and status >= 0:
+        elif status >= 0:
             self._fail("failed", f"the process that reads the GPUs ended with status {status}")
         else:
             self._fail("failed", "the process that reads the GPUs was killed")
 
     def _fail(self, state: str, reason: str) -> None:
-        self._helper = None
+        self.close()
         self._inventory.update(state=state, reason=reason)
         if state in ("crashed", "failed") and self._restarts < RESTARTS:
             self._restarts += 1
