@@ -2,6 +2,7 @@
 
 import errno
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -60,9 +61,12 @@ class Trainer:
 
     def send_signal(self, number: int) -> None:
         """To its whole process group, as a terminal does: a wrapper script would not pass it on."""
-        if not self._ended.is_set():
-            with suppress(OSError):
-                os.killpg(self.pid, number)
+        if self._ended.is_set():
+            # dstop may be stuck on a reader of its output, so the next such signal is its own.
+            signal.signal(number, signal.SIG_DFL)
+            return
+        with suppress(OSError):
+            os.killpg(self.pid, number)
 
     def _is_running(self) -> bool:
         try:

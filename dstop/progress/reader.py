@@ -121,7 +121,7 @@ class ProgressReader:
 
     def _search_gap_s(self, t: float, pids: list[int]) -> float:
         lead = self._streams.lead
-        if lead and self._searched_t < self._streams.first_step_t:
+        if lead and self._searched_t < self._streams.lead_since_t:
             return 0  # a trainer has settled its flags by its first step
         if lead and t - (lead.stepped_t or 0) < SILENT_S:
             return STEPPING_SEARCH_GAP_S

@@ -110,6 +110,10 @@ def advice(pid: int) -> str:
     if not target and procfs.status_of(f"/proc/{pid}"):
         return "this user cannot see where the job's output goes: run dstop as the job's owner, or give --log FILE"
     if target.startswith("/dev/pts/"):
+        if target == procfs.target_of("/proc/self/fd/1"):
+            return "the job prints to dstop's own terminal: run dstop in another tmux pane, or give --log FILE"
+        if "TMUX" in procfs.environment_of(pid):
+            return "tmux does not give the job's pane: put the tmux that runs it on dstop's PATH, or give --log FILE"
         place = "only to a terminal"
     elif target.startswith(("pipe:", "socket:")):
         place = f"into a {target.partition(':')[0]}"

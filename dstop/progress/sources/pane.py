@@ -21,6 +21,7 @@ MOST_READS_SKIPPED = 4
 ANSWER_S = 0.05  # a later answer is picked up by the next read
 LAST_ANSWER_S = 1.0
 MOST_WRITERS = 4
+STAMP_GRAIN_S = 9.0
 
 
 class Pane(Protocol):
@@ -74,10 +75,13 @@ class PaneStream(Stream):
         self._look.wait(ANSWER_S)
 
     def _has_printed(self) -> bool:
-        # A terminal's time stamp moves only every 8 s. The count of writes moves at once, but for any file.
+        """The count of writes moves at once, but for any file; the terminal's time stamp only every few seconds."""
         status = procfs.status_of(self._terminal)
-        writers = self.writers[:MOST_WRITERS] if self.watched_closely else []
-        activity = (status and status.st_mtime, [procfs.write_calls(pid) for pid in writers])
+        stamp = status.st_mtime if status else 0.0
+        if self.watched_closely:
+            activity: object = (stamp, [procfs.write_calls(pid) for pid in self.writers[:MOST_WRITERS]])
+        else:
+            activity = (stamp, time.time() - stamp > STAMP_GRAIN_S)  # one more look, for what came after the stamp
         changed, self._activity = activity != self._activity, activity
         return changed
 

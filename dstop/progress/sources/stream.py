@@ -17,6 +17,7 @@ class Stream(ABC):
         self.detail = detail
         self.writers: list[int] = []  # the processes that print there, parents first
         self.stepped_t: float | None = None  # when a step was last read from it
+        self.first_stepped_t = 0.0
         self.watched_closely = True  # False while progress comes from elsewhere
 
     @property

@@ -20,7 +20,7 @@ REMEMBERED_LINES = 512
 class Streams:
     def __init__(self) -> None:
         self.lead: Stream | None = None  # the one whose steps count
-        self.first_step_t = 0.0
+        self.lead_since_t = 0.0
         self._streams: dict[Identity, Stream] = {}
         self._printed: OrderedDict[str, Stream] = OrderedDict()
 
@@ -72,7 +72,7 @@ class Streams:
         batches = {stream: _noting_steps(stream, read(stream), t) for stream in self._ranked()}
         former = self.lead
         self._choose_lead(t, list(batches))
-        if former and self.lead and self.lead is not former and not former.writers:
+        if former and self.lead and _succeeds(self.lead, former):
             batches[self.lead] = as_new_run(batches[self.lead])
         merged: list[Record] = []
         # The lead goes first: what the others add, such as a loss or an error, belongs after its steps.
@@ -86,7 +86,7 @@ class Streams:
         if stepping is None or stepping is self.lead:
             return
         if self.lead is None or self._has_retired(self.lead, t) or _rank(stepping) < _rank(self.lead):
-            self.lead, self.first_step_t = stepping, t
+            self.lead, self.lead_since_t = stepping, t
 
     @staticmethod
     def _has_retired(lead: Stream, t: float) -> bool:
@@ -120,8 +120,15 @@ def as_new_run(records: list[Record]) -> list[Record]:
 
 def _noting_steps(stream: Stream, records: list[Record], t: float) -> list[Record]:
     if any(isinstance(record, Progress) and record.step is not None for record in records):
+        if stream.stepped_t is None:
+            stream.first_stepped_t = t
         stream.stepped_t = t
     return records
+
+
+def _succeeds(lead: Stream, former: Stream) -> bool:
+    """Whether it belongs to a later trainer, and is not another rank or copy of the same one."""
+    return lead is not former and not former.writers and lead.first_stepped_t > (former.stepped_t or 0)
 
 
 def _rank(stream: Stream) -> int:
