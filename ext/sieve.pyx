@@ -16,7 +16,7 @@ cdef enum:
     COUNTS = 12  # whole numbers that are followed in a line
     SHAPES = 32
     SHAPE_LIFE = 64  # lines with clues, after which a shape is new again
-    RISES = 8  # before a number is taken for a count
+    RISES = 8  # before a number that has fallen is taken for a count again
     SPACING_BYTES = 8192
     POINTS_IN_PHASE = 24
     SORTS = 1024
@@ -147,19 +147,19 @@ cdef class Sieve:
             self.next_word[index] = self.first_word[trigram]
             self.first_word[trigram] = index
 
-    def sift(self, bytes data not None, bint with_clues):
-        """The lines to parse, in their order; without `with_clues`, only notable ones."""
+    def sift(self, bytes data not None, *, bint with_clues=True, bint with_others=False):
+        """The lines to parse, in their order: notable ones, those chosen of the lines with clues, and all others."""
         cdef const uint8_t *text = data
         cdef Py_ssize_t size = len(data), length
         cdef bytearray flags = bytearray(size + 1), kept = bytearray(size + 1)
         cdef uint8_t *output = kept
         self.keep = flags
         with nogil:
-            self.mark(text, size, with_clues)
+            self.mark(text, size, with_clues, with_others)
             length = self.gather(text, size, output)
         return output[:length]
 
-    cdef void mark(self, const uint8_t *text, Py_ssize_t size, bint with_clues) noexcept nogil:
+    cdef void mark(self, const uint8_t *text, Py_ssize_t size, bint with_clues, bint with_others) noexcept nogil:
         cdef Line line
         cdef Py_ssize_t end = -1
         cdef int index
@@ -169,6 +169,7 @@ cdef class Sieve:
         while end < size:
             line.start = end + 1
             end = self.find_words(text, size, &line)
+            self.keep[line.start] = with_others and not line.has_clue
             line.has_clue = line.has_clue and with_clues
             if line.has_clue or line.notable:
                 read_shape(text + line.start, end - line.start, &line)
@@ -246,6 +247,8 @@ cdef class Sieve:
             self.next_point = line.start + SPACING_BYTES + (line.start - self.phase_start) // POINTS_IN_PHASE
         if is_new:
             memset(shape, 0, sizeof(Shape))
+            for index in range(COUNTS):
+                shape.rises[index] = RISES
         memcpy(shape.number, line.number, line.numbers * sizeof(uint64_t))
         shape.shape, shape.seen, shape.last = line.shape, self.clue_lines, line.start
         self.clue_lines += 1

@@ -45,7 +45,9 @@ class OutputParser:
         end = last_line_end(data)
         self._unfinished = data[end:]
         self._run.t = t
-        chosen, last, has_gap = self._thinner.thin(data[:end])
+        current = self._run.current
+        skip_redraws = t is not None and current is not None and not current.needs_every_line
+        chosen, last, has_gap = self._thinner.thin(data[:end], skip_redraws)
         records = [record for record in self._read(chosen, t) if not isinstance(record, Output) or record.notable]
         if has_gap:
             self.left_out_phases = True

@@ -8,6 +8,7 @@ from dstop.records.progress import Beginning, PhaseKind, Progress, Sequel
 
 # From here on, the fraction of a second that trainers cut off is under 1% of the time.
 _FRACTION_MATTERS_BELOW_S = 100
+_HALF_A_SECOND_MATTERS_BELOW_S = 30
 _JUMP_STEPS = 50
 _JUMP_SPEED = 20
 
@@ -47,6 +48,11 @@ class State:
     @property
     def is_broken(self) -> bool:
         return self.loss is not None and not math.isfinite(self.loss)
+
+    @property
+    def needs_every_line(self) -> bool:
+        """Whether the redraws between two ticks matter: they time a short phase, and plain lines may be messages."""
+        return self.plain or (self.elapsed_s is not None and self.elapsed_s < _HALF_A_SECOND_MATTERS_BELOW_S)
 
     def take(self, news: "State") -> None:
         if news.step is not None:
@@ -121,5 +127,5 @@ class State:
         fraction = 0.5
         if self.steps_per_second > 1:
             timed_step = self.first_step + (self.step - self.first_step) / (1 + self.unseen_share)
-            fraction = min((timed_step - self.second_began_at) / self.steps_per_second, 0.99)
+            fraction = min(max(timed_step - self.second_began_at, 0) / self.steps_per_second, 0.99)
         return round((self.elapsed_s + fraction) * (1 + self.unseen_share), 2)

@@ -1,15 +1,13 @@
-"""How much of a flood of output is parsed. A line takes some 20 µs, so a large log must lose most of its lines."""
+"""How much of a flood of output is parsed. A line takes 20 to 50 µs, so a large log must lose most of its lines."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
+from dstop._ext.sieve import Sieve
 from dstop.progress.lines import last_line_end
 from dstop.records.notable import NOTABLE_WORDS
 
-if TYPE_CHECKING:
-    from dstop._ext.sieve import Sieve
-
 # Costs are in lines. Each piece may cost a little, and the stream as a whole has savings to spend.
+_FEW_LINES = 4
 _SMALL_COST = 100
 _SAVINGS_FOR_EVERY_LINE = 10_000
 _SAVINGS_FOR_EVERY_PHASE = 40_000
@@ -22,41 +20,35 @@ _BROKEN_LOSSES = tuple(f"loss{sign}{value}" for sign in (": ", "=", " ", "': ") 
 
 class Thinner:
     def __init__(self, clues: Sequence[str]) -> None:
-        self._clues = clues
-        self._sieve: Sieve | None = None
+        self._sieve = Sieve(clues, (*NOTABLE_WORDS, *_BROKEN_LOSSES))
         self._line_savings = _SAVINGS_FOR_EVERY_LINE
         self._phase_savings = _SAVINGS_FOR_EVERY_PHASE
 
-    def thin(self, data: bytes) -> tuple[bytes, bytes, bool]:
+    def thin(self, data: bytes, skip_redraws: bool) -> tuple[bytes, bytes, bool]:
         """Whole lines in. Out come those chosen of the earlier ones, the last ones, and whether phases were left out.
 
         That happens only once the stream has had thousands of phases, each of a few lines.
         """
-        if len(data) <= _SMALL_COST * _BYTES_THAT_COST_A_LINE or self._line_savings > 0:
+        cost = _cost(data)
+        if skip_redraws and _FEW_LINES < cost <= max(self._line_savings, _SMALL_COST):
+            data = self._sieve.sift(data, with_others=True)
             cost = _cost(data)
-            if cost <= _SMALL_COST:
-                return b"", data, False
-            if cost <= self._line_savings:
-                self._line_savings -= cost
-                return b"", data, False
+        if cost <= _SMALL_COST:
+            return b"", data, False
+        if cost <= self._line_savings:
+            self._line_savings -= cost
+            return b"", data, False
 
         cut = _start_of_last_lines(data)
         earlier, last = data[:cut], data[cut:]
         self._phase_savings = min(self._phase_savings + cut // _BYTES_THAT_EARN_A_LINE, _SAVINGS_FOR_EVERY_PHASE)
-        chosen = self._sift(earlier, with_clues=True)
+        chosen = self._sieve.sift(earlier)
         if (cost := _cost(chosen)) <= self._phase_savings:
             self._phase_savings -= cost
             return chosen, last, False
         # Lines before the first heading would be taken for an epoch before the gap.
         heading = last_line_end(last, 0, max(last.find(b"poch"), 0))
-        return self._sift(earlier + last[:heading], with_clues=False), last[heading:], True
-
-    def _sift(self, data: bytes, with_clues: bool) -> bytes:
-        if self._sieve is None:
-            from dstop._ext.sieve import Sieve
-
-            self._sieve = Sieve(self._clues, (*NOTABLE_WORDS, *_BROKEN_LOSSES))
-        return self._sieve.sift(data, with_clues)
+        return self._sieve.sift(earlier + last[:heading], with_clues=False), last[heading:], True
 
 
 def _cost(data: bytes) -> int:

@@ -48,7 +48,12 @@ class Peers:
     def reference(self) -> Phase | None:
         """The best, or one nearly as fast of which more than the last line is known."""
         best, detailed = self.best, self.best_detailed
-        if best and detailed and (detailed.steps_per_s or 0) * _NEARLY_AS_FAST >= (best.steps_per_s or 0):
+        if (
+            best
+            and detailed
+            and detailed is not best
+            and (detailed.steps_per_s or 0) * _NEARLY_AS_FAST >= (best.steps_per_s or 0)
+        ):
             return detailed
         return best
 

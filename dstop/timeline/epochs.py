@@ -6,7 +6,7 @@ from typing import Literal
 
 from dstop.records.progress import Plan, Progress, ProgressSource
 from dstop.timeline.chronicle import Chronicle
-from dstop.timeline.comparison import compare
+from dstop.timeline.comparison import Peers, compare
 from dstop.timeline.figures import Figures
 from dstop.timeline.pace import WINDOW_S, Pace
 from dstop.timeline.phase import EpochRow, Phase, Slowdown
@@ -19,6 +19,8 @@ from dstop.timeline.usage import UsageMeter
 Activity = Literal["start-up", "opening", "stepping", "between", "finished"]
 
 _LARGEST = 1e15
+# The reference's rate is looked up anew when the count has risen by this share.
+_REFERENCE_SPACING = 0.005
 
 
 class Epochs:
@@ -34,6 +36,7 @@ class Epochs:
         self._pace = Pace()
         self._printed_epochs: int | None = None
         self._gpu_count = 0
+        self._reference_step = 0
         self._said_finished = False
         self._t: float | None = None  # of the last tick
 
@@ -118,24 +121,26 @@ class Epochs:
                 self._said_finished = progress.then == "finished" or (self._said_finished and not moved)
                 if moved or progress.t is None:
                     self._follow(phase, progress, phase is before, was_estimated)
-        self._update(self._t if progress.t is None else progress.t)
+        self._update()
+        self._set_rate(self._t if progress.t is None else progress.t)
 
     def tick(self, t: float, seconds: float, figures: Figures, gpu_count: int) -> None:
         """Let `seconds` pass up to `t`: update the rates, and charge `figures` to the current phase."""
-        self._t, phase = t, self.current
-        self._gpu_count = gpu_count
+        self._t, phase = t, self._live.current
         if phase is None:
+            self._gpu_count = gpu_count
             return
-        self._pace.watch_from(t)
+        if not phase.finished and (phase.total is None or gpu_count != self._gpu_count):
+            self._gpu_count = gpu_count
+            self._expect_total(phase, self._live.ledger.peers(phase))
         if not phase.finished and phase.began_t is None:
             phase.began_t = t - (phase.timed_s or 0)
         if not phase.finished or (phase.ended_t is not None and phase.ended_t >= t - seconds):
             phase.meter = phase.meter or UsageMeter()
             phase.meter.charge(seconds, figures, figures.resident_bytes)
             self.revision += 1
-        if not phase.finished and not phase.printed_total:
-            self._expect_total(phase)
-        self._set_rate(phase, t)
+        self._pace.watch_from(t)
+        self._set_rate(t)
 
     def phase_at(self, t: float) -> Phase | None:
         for phases in (self.phases, self._live.ledger.by_kind["train"]):
@@ -194,36 +199,36 @@ class Epochs:
         if self.current and self.steps_per_s is None:
             self._pace.assume(self.current.steps_per_s)
 
-    def _update(self, t: float | None) -> None:
+    def _update(self) -> None:
         self.revision += 1
-        phase = self.current
-        peers = self._live.ledger.peers(phase) if phase else None
+        phase, ledger = self._live.current, self._live.ledger
+        peers = ledger.peers(phase) if phase else None
+        if phase and not phase.finished:
+            self._expect_total(phase, peers)
         reference = peers.reference() if peers else None
-        if reference is not phase or phase is None:
-            self.reference = reference
-        elif self.reference and self._live.ledger.peers(self.reference) is not peers:
-            self.reference = None
-        self.reference_steps_per_s = None
-        if phase is None:
-            self.steps_per_s = None
+        if reference is phase and self.reference and ledger.peers(self.reference) is peers:
+            reference = self.reference  # the phase has just become the best, and is still held against the last
+        self._set_reference(None if reference is phase else reference, phase.steps if phase else None)
+
+    def _set_reference(self, reference: Phase | None, step: int | None) -> None:
+        if reference is None or step is None:
+            self.reference_steps_per_s = None
+        elif reference is not self.reference or not 0 <= step - self._reference_step < step * _REFERENCE_SPACING:
+            self.reference_steps_per_s, self._reference_step = reference.curve.rate_before(step, WINDOW_S), step
+        self.reference = reference
+
+    def _set_rate(self, t: float | None) -> None:
+        phase = self._live.current
+        rate = self._pace.rate(-math.inf if t is None else t) if phase else None
+        self.steps_per_s = 0.0 if rate is None and phase and phase.steps == 0 and t is not None else rate
+
+    def _expect_total(self, phase: Phase, peers: Peers | None) -> None:
+        if phase.printed_total:
             return
-        if self.reference and phase.steps is not None:
-            self.reference_steps_per_s = self.reference.curve.rate_before(phase.steps, WINDOW_S)
-        if not phase.finished and not phase.printed_total:
-            self._expect_total(phase)
-        self._set_rate(phase, t)
-
-    def _set_rate(self, phase: Phase, t: float | None) -> None:
-        rate = self._pace.rate(-math.inf if t is None else t)
-        self.steps_per_s = 0.0 if rate is None and phase.steps == 0 and t is not None else rate
-
-    def _expect_total(self, phase: Phase) -> None:
-        ledger = self._live.ledger
-        peers = ledger.peers(phase)
         if peers and peers.steps and not phase.first_step and not phase.warm_up:
             phase.total = peers.steps if peers.steps >= (phase.steps or 0) else None
         elif self.plan:
-            dev_set = max(len(ledger.groups[-1].validations) - 1, 0)
+            dev_set = max(len(self._live.ledger.groups[-1].validations) - 1, 0)
             phase.total = planned_steps(self.plan, phase, self._gpu_count, dev_set)
 
 

@@ -35,9 +35,12 @@ class Ledger:
 
     def find(self, news: Progress) -> Phase | None:
         """The phase that this record updates, if there is one."""
+        candidates = self._by_epoch.get((news.phase, self.epoch_of(news)), [])
         if news.begins:
-            return None
-        for phase in reversed(self._by_epoch.get((news.phase, self.epoch_of(news)), ())):
+            # Trainer draws an evaluation's bar on one descriptor and prints its result on the other.
+            is_result = news.begins == "phase" and news.step is None and news.loss is not None
+            return next((last for last in candidates[-1:] if is_result and last.steps and last.loss is None), None)
+        for phase in reversed(candidates):
             if not news.dataset or not phase.dataset or news.dataset.startswith(phase.dataset):
                 return phase
         return None

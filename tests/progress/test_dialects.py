@@ -180,6 +180,14 @@ def test_the_unlabelled_evaluation_bar_of_trainer():
     assert read(*lines) == [(T, None, 100, 20, None), (V, None, 8, 2.25, 0.9), (V, None, 8, 2.25, 0.7)]
 
 
+def test_trainer_with_bars_and_results_in_two_files():
+    bars, results, records = OutputParser(None), OutputParser(None), []
+    for t, loss in ((10, 0.9), (20, 0.7)):
+        records += bars.feed("\n".join([bar("", t, 100, t), bar("", 2, 8, 1), bar("", 8, 8, 2), ""]).encode(), t)
+        records += results.feed(f"{{'eval_loss': {loss}, 'eval_runtime': {2 + loss}}}\n".encode(), t)
+    assert summary(epochs_of(records))[1:] == [(V, None, 8, 2.9, 0.9), (V, None, 8, 2.7, 0.7)]
+
+
 def test_trainer_evaluating_before_its_first_step():
     result = str({"eval_loss": 0.9, "eval_runtime": 2.25, "epoch": 0})
     lines = [bar("", 0, 100, 0), bar("", 0, 8, 0), bar("", 8, 8, 2), result, bar("", 1, 100, 3), bar("", 9, 100, 5)]

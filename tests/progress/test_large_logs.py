@@ -38,6 +38,14 @@ def test_every_phase_keeps_its_last_state(dialect, steps):
     assert trained == ([1200] if dialect is logs.transformers else [steps] * (1200 // steps))
 
 
+@pytest.mark.parametrize("dialect", [logs.deepspeech, logs.keras, logs.tqdm, logs.lightning, logs.transformers])
+def test_skipping_the_redraws_between_ticks_changes_no_last_state(dialect):
+    lines, parser = list(dialect(0, 400)) + list(dialect(1, 400)), OutputParser(None)
+    ticks = ["".join(lines[start : start + 17]).encode() for start in range(0, len(lines), 17)]
+    records = [record for t, data in enumerate(ticks) for record in parser.feed(data, t)]
+    assert [phase[:3] for phase in summary(epochs_of(records))] == [phase[:3] for phase in phases_of(b"".join(ticks))]
+
+
 def test_the_curve_of_a_long_phase_survives():
     lines = [deepspeech_line(0, step, step**2 / 1e5) + "\n" for step in range(30_001)]
     records = records_of("".join(lines))
@@ -97,6 +105,6 @@ PIECES = [b"\n", b"\r", b"\b", b"\x1b", b"epoch ", b"LOSS", b"err", b"or", b"1",
 @given(st.lists(st.sampled_from(PIECES) | st.binary(max_size=4), max_size=200).map(b"".join), st.booleans())
 def test_the_sieve_gives_whole_lines_in_their_order(data, with_clues):
     lines = iter(data.replace(b"\r", b"\n").replace(b"\b", b"\n").split(b"\n"))
-    kept = Sieve(["loss", "epoch"], ["error"]).sift(data, with_clues)
+    kept = Sieve(["loss", "epoch"], ["error"]).sift(data, with_clues=with_clues)
     assert all(line in lines for line in kept.split(b"\n")[:-1])
     assert (b"error" in kept.lower()) == (b"error" in data.lower())

@@ -22,10 +22,11 @@ class Transformers:
         if "{" not in line or not ("learning_rate" in line or "_runtime" in line or "grad_norm" in line):
             return None
         figures = {name: float(value) for name, value in _ITEM.findall(line)}
-        if "train_runtime" in figures:
+        runtime = next((name for name in figures if name.endswith("_runtime") and 0 <= figures[name] < math.inf), None)
+        if runtime == "train_runtime":
             run.report(State("train", elapsed_s=figures["train_runtime"], done=True, rounded=True))
             run.announce("finished")
-        elif runtime := next((name for name in figures if name.endswith("_runtime")), None):
+        elif runtime:
             self._report_evaluation(runtime.removesuffix("_runtime"), figures, run)
         elif "loss" in figures and "step" not in figures:
             # It leaves NaN out of the mean that it logs. A NaN gradient alone is normal under loss scaling.
