@@ -32,6 +32,8 @@ def healthy_line(timeline: Timeline, t: float) -> str:
         return f"running{place}, steps not visible"
     if phase.finished and (phase.ended_t is None or phase.ended_t <= t):
         return f"running{place}, done {_DOING[phase.kind]}{_of_epoch(phase)}"
+    if phase.warm_up and phase.kind == "train" and figures.step == 0:
+        return f"starting{place}"
     rate = f", {text.rate(figures.steps_per_s)} steps/s" if figures.steps_per_s else ""
     return f"{_DOING[phase.kind]}{place}{rate}"
 

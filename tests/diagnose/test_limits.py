@@ -79,3 +79,8 @@ def test_an_error_outlasts_the_job_unless_training_went_on():
     line = "OSError: [Errno 28] No space left on device"
     assert found(SimulatedRun(20).say(19, line).end(code=1).analyse(), "disk-full").active
     assert not found(SimulatedRun(200).say(19, line).analyse(), "disk-full").active
+
+
+def test_an_error_that_training_got_over_before_the_watch_is_not_news():
+    line = "OSError: [Errno 28] No space left on device"
+    assert warnings(SimulatedRun(30).add(0, Output(None, line, True)).analyse()) == []

@@ -63,8 +63,10 @@ def step_rates(timeline: Timeline, since_t: float) -> tuple[float, float, str] |
     if rate is None:
         return None
     reference, expected = timeline.epochs.reference, history.mean("reference_steps_per_s", begin, now)
-    if reference and expected:
+    if reference and expected and reference.detailed:
         return rate, expected, f"at the same steps of {phase_name(reference)}"
+    if reference and expected and expected >= progress.BEYOND_DRIFT_RATIO * rate:
+        return rate, expected, f"over {phase_name(reference)}"
     # The rate drifts within a healthy epoch, so only the moments before are comparable.
     phase = timeline.epochs.current
     if phase and (phase.began_t or 0) < since_t and (before := history.mean("steps_per_s", since_t - 20, since_t - 1)):

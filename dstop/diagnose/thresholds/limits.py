@@ -8,6 +8,7 @@ DISK_SAVES_LEFT = 1.5  # room for fewer than this many of the job's largest burs
 FALL_SHARE = 0.5  # of what was left, taken by a steady fall
 FALL_SHORTEST_S = 20.0
 SURVIVED_S = 60.0  # steps this long after the error show that the job got over it
+OLD_ERROR_STILL_S = 15.0  # with no step, for an error from before the watch to count
 CLEAR_AFTER_S = 20.0
 
 # What makes a fall steady, here and for memory.

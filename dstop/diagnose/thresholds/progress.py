@@ -6,6 +6,7 @@ STARTING_S = 180.0
 
 # Pairs of (times slower, seconds lost); either will do. Short epochs vary more.
 SLOW_LEVELS = ((1.5, 60.0), (2.5, 15.0))
+BEYOND_DRIFT_RATIO = 2.5  # the end of a healthy epoch is not this much slower than its mean
 SLOW_STRETCH_RATIO = 1.4
 SLOW_STRETCH_S = 10.0
 SLOW_LEAST_STRETCHES = 3  # one long pause is not a slow epoch

@@ -24,8 +24,8 @@ SCENES = {
     "cgroup-oom": Scene("leak", 8, "oom-killed", cgroup=SMALL_CGROUP),
     "worker-oom": Scene("worker-leak", 80, "oom-killed", cgroup=SMALL_CGROUP),
     "swap-thrash": Scene("swap-thrash", 120, "swap-thrash", cgroup=(("memory.max", "64M"),), at_attach=True),
-    "compaction": Scene("compaction", 380, "sys-time-spike", defrag="always"),
-    "old-compaction": Scene("compaction", 380, "sys-time-spike", defrag="always", at_attach=True, old_kernel=True),
+    "compaction": Scene("compaction", 300, "sys-time-spike", defrag="always"),
+    "old-compaction": Scene("compaction", 300, "sys-time-spike", defrag="always", at_attach=True, old_kernel=True),
     "global-oom": Scene("leak", 24, "oom-killed", seconds=120),
     "old-global-oom": Scene("leak", 24, "oom-killed", seconds=120, old_kernel=True),
 }

@@ -1,8 +1,9 @@
 """Runs as root inside the guest: stages each scene, and has an ordinary user's dstop watch it.
 
-    python -m tests.support.guest.stage [SCENE ...]
+python -m tests.support.guest.stage [SCENE ...]
 """
 
+import ctypes
 import os
 import shutil
 import signal
@@ -17,8 +18,9 @@ SHARE = Path("/run/share")
 ROOT = Path(__file__).resolve().parents[3]
 NOBODY = {"user": 65534, "group": 65534, "extra_groups": []}
 CALM_S = 5  # of healthy steps for dstop to see before a fault
-AFTERMATH_S = 2
+AFTERMATH_S = 4
 PATIENCE_S = 120
+MCL_CURRENT = 1
 
 
 def open_to_all(*folders):
@@ -37,6 +39,12 @@ def open_to_all(*folders):
 def bind(source, target):
     target.mkdir(parents=True)
     subprocess.run(["mount", "--bind", source, target], check=True)
+
+
+def pin_code():
+    """QEMU is very slow to write to a page that once held code, which would stall a fault for seconds."""
+    assert ctypes.CDLL(None).mlockall(MCL_CURRENT) == 0
+    Path("/proc/sys/vm/compact_unevictable_allowed").write_text("0")
 
 
 def make_cgroup(name, settings):
@@ -99,6 +107,8 @@ def main():
     # These faults are for the guest alone.
     assert SHARE.is_mount(), "this is not the guest"
     open_to_all(sys.base_prefix, sys.prefix, ROOT)
+    pin_code()
+    Path("/dev/vdb").chmod(0o444)
     for built in ("trainer", "old_kernel.so"):
         shutil.copy(SHARE / built, "/run")
     for name in sys.argv[1:] or SCENES:

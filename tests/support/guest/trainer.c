@@ -9,12 +9,14 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/sysinfo.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
 #define PAGE 4096L
 #define MIB (1024L * 1024)
+#define SPARE_MIB 80  // for dstop, and for the kernel's own reserve
 
 static volatile sig_atomic_t faulty;
 static long size_mib;  // argv[2]; what it measures depends on the fault
@@ -55,12 +57,21 @@ static void thread_contention(void) {
     compute();
 }
 
-// Fills the memory, frees most of every 2 MiB, and asks for huge pages, which only compaction can then supply.
+// Fills the memory with small pages, frees every other few of them, and asks for huge ones, which takes compaction.
+static char *sieve;
+
+static void fill_memory(void) {
+    struct sysinfo system;
+    sieve = take(size_mib * MIB, MADV_NOHUGEPAGE);
+    sysinfo(&system);
+    if (system.freeram > SPARE_MIB * MIB) take(system.freeram - SPARE_MIB * MIB, MADV_NOHUGEPAGE);
+}
+
 static void compaction(void) {
-    char *sieve = take(size_mib * MIB, MADV_NOHUGEPAGE);
+    long huge_bytes = size_mib / 2 * MIB;
     for (long at = 0; at < size_mib * MIB; at += 64 * PAGE) madvise(sieve + at, 32 * PAGE, MADV_DONTNEED);
-    munmap(take(size_mib / 2 * MIB, MADV_HUGEPAGE), size_mib / 2 * MIB);
-    munmap(sieve, size_mib * MIB);
+    munmap(take(huge_bytes, MADV_HUGEPAGE), huge_bytes);
+    for (long at = 0; at < size_mib * MIB; at += PAGE) sieve[at] = 1;
 }
 
 static void swap_thrash(void) {
@@ -110,6 +121,7 @@ int main(int count, char **arguments) {
         if (!strcmp(arguments[1], FAULTS[n].name)) faulty_step = FAULTS[n].step;
     if (!faulty_step) return 2;
     size_mib = atol(arguments[2]);
+    if (faulty_step == compaction) fill_memory();
     signal(SIGUSR1, begin_fault);
 
     double began = now();

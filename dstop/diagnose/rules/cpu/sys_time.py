@@ -13,7 +13,7 @@ from dstop.records.finding import Finding
 from dstop.timeline.timeline import Timeline
 
 _EPOCHS_LISTED = 5
-_CAUSES_POLLED = 12  # the commonest of the latest is named, so that the name does not flicker
+_CAUSES_POLLED = 5  # the commonest of the latest is named, so that the name does not flicker
 _REWORD_S = 5.0
 
 
@@ -28,7 +28,7 @@ class SysTimeSpike(Rule):
         self._by_epoch: Counter[int] = Counter()
         self._counted_t: float | None = None
         self._at_phase_edge = False
-        self._causes: deque[Cause] = deque(maxlen=_CAUSES_POLLED)
+        self._causes: deque[Cause | None] = deque(maxlen=_CAUSES_POLLED)
         self._finding: Finding | None = None
         self._worded_t = 0.0
 
@@ -47,9 +47,8 @@ class SysTimeSpike(Rule):
         if self._finding and lasted_s > cpu.CAUSE_WINDOW_S and last_t - self._worded_t < _REWORD_S:
             return
         last_s = min(lasted_s, cpu.CAUSE_WINDOW_S)
-        if cause := find_cause(timeline, began_t, last_s, self.spikes.baseline):
-            self._causes.append(cause)
-        cause = Counter(self._causes).most_common(1)[0][0] if self._causes else None
+        self._causes.appendleft(find_cause(timeline, began_t, last_s, self.spikes.baseline))
+        cause = max(filter(None, self._causes), key=self._causes.count, default=None)
         if self._finding or self._does_harm(timeline, began_t, cause):
             self._finding, self._worded_t = self._describe(timeline, began_t, last_s, cause), last_t
         self.spikes.harmless = self._finding is None

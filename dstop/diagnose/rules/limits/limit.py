@@ -2,14 +2,15 @@
 
 from dstop import text
 from dstop.diagnose.rule import Rule
+from dstop.diagnose.rules.clues.classify import Clue
+from dstop.diagnose.rules.clues.heard import Sighting, sight
+from dstop.diagnose.rules.clues.kind import Kind
 from dstop.diagnose.rules.depletion import Depletion
-from dstop.diagnose.rules.situation import position
+from dstop.diagnose.rules.situation import phase_name
 from dstop.diagnose.thresholds import limits
 from dstop.records.finding import Finding
 from dstop.records.sample import Resources
 from dstop.timeline.timeline import Timeline
-
-_LONGEST_QUOTE = 200
 
 
 class LimitRule(Rule):
@@ -17,8 +18,7 @@ class LimitRule(Rule):
     clear_after_s = limits.CLEAR_AFTER_S
 
     def __init__(self) -> None:
-        self._error: tuple[str, ...] = ()
-        self._error_t = 0.0
+        self._error: Sighting | None = None
         self._resources: Resources | None = None
         self._near: Finding | None = None
 
@@ -35,20 +35,29 @@ class LimitRule(Rule):
 
     def read_line(self, line: str, timeline: Timeline) -> None:
         if self.is_error(line):
-            phase = timeline.epochs.current
-            where = f" at {position(phase)}" if phase else ""
-            self._error = (f"The trainer printed{where}: {text.shorten(line.strip(), _LONGEST_QUOTE)}",)
-            self._error_t = timeline.t
+            self._error = sight(Clue(Kind.EXCEPTION, {}), line, timeline)
 
     def check(self, timeline: Timeline) -> tuple[Finding, ...]:
         if timeline.resources is not self._resources and timeline.resources:
             self._resources = timeline.resources
             self._near = self.near(timeline, timeline.resources)
-        if self._error and (timeline.epochs.advanced_t or 0) > self._error_t + limits.SURVIVED_S:
-            self._error = ()
-        if self._error:
-            return (self.reached(timeline, self._error),)
+        if self._error and _has_survived(self._error, timeline):
+            self._error = None
+        if self._error and _has_struck(self._error, timeline):
+            where = f" in {phase_name(self._error.phase)}" if self._error.phase else ""
+            return (self.reached(timeline, (f"The trainer printed{where}: {self._error.quote}",)),)
         return (self._near,) if self._near and not timeline.end else ()
+
+
+def _has_survived(error: Sighting, timeline: Timeline) -> bool:
+    if error.origin == "live":
+        return (timeline.epochs.advanced_t or 0) > error.t + limits.SURVIVED_S
+    return error.outlived(timeline)
+
+
+def _has_struck(error: Sighting, timeline: Timeline) -> bool:
+    """An error from before the watch may be an earlier run's, so the job must be seen to stand still."""
+    return error.origin != "history" or timeline.end is not None or timeline.t - error.t >= limits.OLD_ERROR_STILL_S
 
 
 def new_depletion() -> Depletion:

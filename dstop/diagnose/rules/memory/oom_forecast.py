@@ -11,6 +11,7 @@ from dstop.timeline.figures import KIB, Figures
 from dstop.timeline.timeline import Timeline
 
 _REWORDINGS = 100  # in the time that is left
+_LAST_WORDING_S = 2.0  # after this, a sample may catch the job while it is being torn down
 
 
 class OomForecast(Rule):
@@ -30,7 +31,8 @@ class OomForecast(Rule):
         if fall is None or seconds is None:
             self._finding = None
             return ()
-        if self._finding is None or timeline.t - self._worded_t >= seconds / _REWORDINGS:
+        is_due = seconds > _LAST_WORDING_S and timeline.t - self._worded_t >= seconds / _REWORDINGS
+        if self._finding is None or is_due:
             self._finding, self._worded_t = _describe(timeline, fall, seconds), timeline.t
         return (self._finding,)
 
@@ -81,7 +83,7 @@ def _run_ends_first(timeline: Timeline, seconds: float) -> bool:
 
 
 def _describe(timeline: Timeline, fall: Fall, seconds: float) -> Finding:
-    latest, when = timeline.latest, f"out of memory in about {text.duration(seconds)}"
+    latest, when = timeline.latest, f"out of memory in about {text.duration(max(seconds, 1))}"
     pace = f"{text.size(fall.per_s * 3600)} an hour" if seconds > 7200 else f"{text.size(fall.per_s * 60)} a minute"
     if _is_the_job(timeline, fall):
         summary = f"{when}: the job grows by {pace}, and {text.size(latest.headroom_bytes)} is left"
