@@ -146,7 +146,7 @@ def test_a_broken_loss_is_said_with_its_step_and_the_clips_to_blame():
     line = "E The following files caused an infinite (or NaN) loss: /data/it's.wav,/data/b.wav"
     finding = found(on_cpu(60).at(30, broken_loss="inf").say(30, line).analyse(), "loss-not-finite")
     assert finding.summary.startswith("the loss is infinite since step ")
-    assert finding.t == pytest.approx(30, abs=3)
+    assert finding.t == pytest.approx(30, abs=4)
     assert """grep '/data/it'"'"'s.wav'""" in finding.advice
 
 

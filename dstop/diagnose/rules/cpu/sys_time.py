@@ -14,7 +14,7 @@ from dstop.timeline.timeline import Timeline
 
 _EPOCHS_LISTED = 5
 _CAUSES_POLLED = 5  # the commonest of the latest is named, so that the name does not flicker
-_REWORD_S = 5.0
+_SETTLED_S, _SETTLED_PERIOD_S = 20.0, 4.0  # a long spike needs fewer looks
 
 
 class SysTimeSpike(Rule):
@@ -30,9 +30,9 @@ class SysTimeSpike(Rule):
         self._at_phase_edge = False
         self._causes: deque[Cause | None] = deque(maxlen=_CAUSES_POLLED)
         self._finding: Finding | None = None
-        self._worded_t = 0.0
 
     def check(self, timeline: Timeline) -> tuple[Finding, ...]:
+        self.period_s = Rule.period_s
         if self.spikes.update(timeline):
             self._follow_spike(timeline)
         elif self._finding and not self._comes_in_bursts(timeline):
@@ -44,13 +44,13 @@ class SysTimeSpike(Rule):
         if began_t != self._counted_t:
             self._count(timeline, began_t)
         lasted_s = last_t - began_t
-        if self._finding and lasted_s > cpu.CAUSE_WINDOW_S and last_t - self._worded_t < _REWORD_S:
-            return
+        if lasted_s > _SETTLED_S:
+            self.period_s = _SETTLED_PERIOD_S
         last_s = min(lasted_s, cpu.CAUSE_WINDOW_S)
         self._causes.appendleft(find_cause(timeline, began_t, last_s, self.spikes.baseline))
         cause = max(filter(None, self._causes), key=self._causes.count, default=None)
         if self._finding or self._does_harm(timeline, began_t, cause):
-            self._finding, self._worded_t = self._describe(timeline, began_t, last_s, cause), last_t
+            self._finding = self._describe(timeline, began_t, last_s, cause)
         self.spikes.harmless = self._finding is None
 
     def _count(self, timeline: Timeline, began_t: float) -> None:
