@@ -8,7 +8,8 @@ import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-PLATFORM = f"manylinux_2_17_{platform.machine()}"
+# The extension links to libc alone, so there is nothing to patch.
+CHECK_AND_TAG = ("--plat", f"manylinux_2_17_{platform.machine()}", "--only-plat", "--strip", "--patcher", "none")
 
 
 def main():
@@ -26,7 +27,7 @@ def main():
         for python in options.pythons:
             run("uv", "build", "--quiet", "--wheel", "--python", python, "--out-dir", folder, sdist)
         for wheel in Path(folder).glob("*.whl"):
-            run("auditwheel", "repair", "--plat", PLATFORM, "--only-plat", "--strip", "--wheel-dir", options.out, wheel)
+            run("auditwheel", "repair", *CHECK_AND_TAG, "--wheel-dir", options.out, wheel)
     print(*sorted(options.out.glob("dstop-*")), sep="\n")
 
 

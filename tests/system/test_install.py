@@ -85,7 +85,6 @@ def repository(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def releases(repository, tmp_path_factory):
-    require("patchelf")
     with ThreadPoolExecutor() as pool:
         built = {v: pool.submit(release, repository, v, tmp_path_factory.mktemp("release")) for v in VERSIONS}
     return {version: future.result() for version, future in built.items()}
