@@ -20,7 +20,7 @@ _HOME_OF_ANYONE = re.compile(r"/(?:home\d?|Users)/(?P<name>[\w.@-]+)")
 class Identity:
     def __init__(self) -> None:
         self._homes: set[str] = set()
-        self._stand_ins: dict[str, str] = {}  # by the name, in lower case
+        self._stand_ins: dict[str, str] = {}
         self._patterns: list[tuple[re.Pattern[str], str]] | None = None
         self.add_host(os.uname().nodename)
         self._add_account(os.getuid())
@@ -64,8 +64,8 @@ class Identity:
             self._patterns = None
 
     def _add_name(self, name: str, stand_in: str) -> None:
-        if name and name.lower() not in self._stand_ins:
-            self._stand_ins[name.lower()] = stand_in
+        if name and name not in self._stand_ins:
+            self._stand_ins[name] = stand_in
             self._patterns = None
 
     def _compile(self) -> list[tuple[re.Pattern[str], str]]:
@@ -74,21 +74,20 @@ class Identity:
         patterns.append((_HOME_OF_ANYONE, f"/home/{USER}"))
         for name in sorted(self._stand_ins, key=len, reverse=True):
             stand_in = self._stand_ins[name]
-            patterns.append((re.compile(_pattern_for(name, is_host=stand_in != USER), re.IGNORECASE), stand_in))
+            patterns.append((re.compile(_pattern_for(name, is_host=stand_in != USER)), stand_in))
         return patterns
 
 
 def _pattern_for(name: str, is_host: bool) -> str:
     word = re.escape(name)
-    is_common = _COMMON_NAME.fullmatch(name)
-    if is_common or len(name) < 3:
-        labels = ("@", "host=", "hostname: ") if is_host else ("user=", "user ", "user: ")
-        places = [rf"(?<={label}){word}\b" for label in labels] + [rf"\b{word}(?=@)"]
-        if not is_common:
-            places += [rf"(?<=[/=]){word}(?![^/\s])"]
-        return "|".join(places)
-    domain = r"(?:(?:\.[a-z][a-z0-9-]*){2,})?" if is_host else ""
-    return rf"(?<![a-z0-9]){word}(?![a-z]){domain}" if name[-1].isalpha() else rf"(?<![a-z0-9]){word}(?!\d){domain}"
+    if len(name) == 1 or _COMMON_NAME.fullmatch(name):
+        labels = ("@", "host=", "host ", "host: ", "hostname: ") if is_host else ("user=", "user ", "user: ")
+        return "|".join([*(rf"(?<={label}){word}\b" for label in labels), rf"\b{word}(?=@)"])
+    if len(name) == 2:  # "vm" is also in "total-vm" and "vm.swappiness"
+        return rf"(?<![\w.-]){word}(?![\w-]|\.\w)"
+    whole = rf"(?<![A-Za-z0-9]){word}(?![A-Za-z])" if name[-1].isalpha() else rf"(?<![A-Za-z0-9]){word}(?!\d)"
+    # A host keeps to its case, so that one named "titan" leaves the name of its TITAN RTX alone.
+    return rf"{whole}(?:(?:\.[a-z][a-z0-9-]*){{2,}})?" if is_host else f"(?i){whole}"
 
 
 def _machine_id() -> bytes:

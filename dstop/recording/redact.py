@@ -1,7 +1,6 @@
 """Making records safe to post: every text in them is cleaned, whatever its field."""
 
 import os
-import re
 from collections.abc import Iterable
 from functools import cache, lru_cache
 from typing import Any, Literal, get_args, get_origin
@@ -15,6 +14,7 @@ from dstop.recording.format import LONGEST_LIST, LONGEST_TEXT
 from dstop.recording.identity import Identity
 from dstop.records import Record
 from dstop.records.facts import Facts
+from dstop.records.notable import NOTABLE_WORDS
 from dstop.records.progress import Plan
 
 SHORTEST_KNOWN_SECRET = 6  # a shorter one, such as "1", would be found in harmless places
@@ -80,8 +80,8 @@ class Redactor:
 
 
 def _is_worth_seeking(secret: str) -> bool:
-    """A path or a short plain word, as in `--sort_key length`, is masked where it is labelled and nowhere else."""
-    return len(secret) >= SHORTEST_KNOWN_SECRET and not re.fullmatch(r"/.*|[a-z_]{1,10}", secret)
+    """A path, or a word that findings rest on as in `--sort_key memory`, is masked only where it is labelled."""
+    return len(secret) >= SHORTEST_KNOWN_SECRET and not secret.startswith("/") and secret not in NOTABLE_WORDS
 
 
 @cache

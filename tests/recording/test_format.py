@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from dstop.analysis import Analysis
 from dstop.errors import DstopError
+from dstop.progress.parser import OutputParser
 from dstop.recording.delta import KeyFrame
 from dstop.recording.format import SIGNATURE, VERSION
 from dstop.recording.reader import RecordingReader, is_recording
@@ -24,6 +25,7 @@ from dstop.records.progress import Progress
 from dstop.records.sample import Sample
 from dstop.report.document import report_document
 from dstop.report.source import Source
+from tests.support.cli import DATA
 from tests.support.recordings import KEPT, lines_of, of_type, read, record, run_with_every_record_type, text_of
 from tests.support.synthetic import GIB, SimulatedRun
 
@@ -53,6 +55,14 @@ def test_counters_may_appear_vanish_fall_and_change_in_number():
     samples[9] = replace(samples[9], host=replace(samples[9].host, core_system_ticks=(1, 2)))
     samples[11] = replace(samples[11], job=replace(samples[11].job, user_ticks=0))
     assert read(record([sample] for sample in samples))[0] == samples
+
+
+def test_whatever_the_parser_makes_of_real_logs_is_within_the_readers_bounds():
+    for log in [*DATA.glob("logs/*.log"), *DATA.glob("captures/*.out")]:
+        parser = OutputParser(None)
+        records = [*parser.feed(log.read_bytes(), 1.0), *parser.flush(2.0)]
+        replayed, reader = read(record([records]))
+        assert ([type(each) for each in replayed], reader.skipped) == ([type(each) for each in records], []), log
 
 
 def test_live_and_replayed_figures_are_identical():

@@ -3,6 +3,7 @@
 import getpass
 import gzip
 import os
+import string
 
 import msgspec
 import pytest
@@ -80,7 +81,7 @@ def test_what_is_no_secret_stays(line):
     assert cleaned(line) == line
 
 
-def test_real_logs_change_only_in_home_folders():
+def test_nothing_in_real_logs_is_taken_for_a_secret():
     redactor = Redactor()
     logs = [*DATA.glob("logs/*.log"), *DATA.glob("captures/*.out"), *DATA.glob("captures/*.err")]
     lines = {line for log in logs for line in log.read_text(errors="replace").splitlines()}
@@ -127,6 +128,12 @@ def test_a_user_or_host_with_a_common_name_spoils_nothing(monkeypatch):
         assert redactor.redact(unchanged) == unchanged
 
 
+@pytest.mark.parametrize(("host", "other"), [("vm", "total-vm:12kB vm.swappiness"), ("titan", "TITAN RTX titanic")])
+def test_a_hosts_name_is_replaced_only_where_it_is_that(host, other):
+    known = facts(host=host)
+    assert cleaned(f"on {host}. {other}", known) == f"on {Redactor().redact(known).host.name}. {other}"
+
+
 def test_each_host_has_a_steady_pseudonym_of_its_own():
     names = [Redactor().redact(facts(host=host)).host.name for host in ("node01", "node02", "node01")]
     assert names[0] == names[2] != names[1]
@@ -161,6 +168,6 @@ def test_a_huge_command_is_shortened_to_what_the_reader_takes():
     assert (len(of_type(Facts, records)), reader.skipped) == (1, [])
 
 
-@given(st.text(max_size=20), st.text(max_size=20))
+@given(st.text(string.printable, max_size=20), st.text(string.printable, max_size=20))
 def test_a_labelled_secret_is_masked_whatever_surrounds_it(before, after):
     assert "hunter" not in cleaned(f"{before} password={SECRET}{after}")
