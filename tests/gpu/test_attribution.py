@@ -112,6 +112,11 @@ def test_a_card_without_the_job_is_known_once_lists_are_seen_to_work(container):
     assert container.shares("580.65", outsiders, view({JOB: GIB}, {JOB: 90}))[0] == ("measured", 0, [OUTSIDER])
 
 
+def test_a_listed_job_may_be_the_client_of_a_busy_mps_server(container):
+    container.write(NEIGHBOUR, "comm", "nvidia-cuda-mps\n")
+    assert container.shares("580.65", view({JOB: GIB, NEIGHBOUR: 1}, {NEIGHBOUR: 90})) == [("unavailable", None, [])]
+
+
 def test_under_wsl2_a_job_that_is_not_listed_may_still_be_busy(container):
     container.write("sys/kernel", "osrelease", "5.15.167.4-microsoft-standard-WSL2\n")
     assert container.shares("560.35", view({NEIGHBOUR: None}, None)) == [("unavailable", None, [])]

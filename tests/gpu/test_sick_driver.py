@@ -90,7 +90,7 @@ def test_a_mismatch_mid_run_is_named(watch, job):
 
 def test_a_hang_is_named_and_figures_return_when_it_ends(watch, job, monkeypatch):
     seen = watch(Card(processes=[Process(job, 90, 900)])).settle()
-    monkeypatch.setattr(watcher, "HUNG_S", 1.2)
+    monkeypatch.setattr(watcher, "HUNG_S", 0.3)
     seen.driver.faults["ProcessUtilization"] = HANG
     seen.driver.update()
     seen.until_state("hung")

@@ -119,6 +119,8 @@ class NvmlDouble:
         self.folder.mkdir(parents=True)
         (self.folder / "libnvidia-ml.so.1").write_bytes(_build(self.version))
         (self.folder / "calls").touch()
+        (self.folder / "generation").touch()
+        self._generation = 0
         self.update()
 
     @property
@@ -147,6 +149,9 @@ class NvmlDouble:
         draft = self.folder / "scenario.new"
         draft.write_text("".join(lines))
         draft.replace(self.folder / "scenario")
+        self._generation += 1
+        with open(self.folder / "generation", "r+b") as counter:
+            counter.write(self._generation.to_bytes(4, "little"))
 
     def calls(self, name=""):
         """With `log_calls`: the monotonic times of the calls whose name holds `name`."""

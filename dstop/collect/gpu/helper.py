@@ -1,7 +1,6 @@
 """The process in which every NVML call runs.
 
-It takes requests of (the job's pids, the monotonic time at which to read) and answers each with a list of readings.
-An inventory, which is a dict, comes first and whenever it changes.
+It sends the inventory, a dict, first and whenever it changes; then (monotonic time, readings) on its own schedule.
 """
 
 import fcntl
@@ -16,9 +15,8 @@ from types import SimpleNamespace
 from typing import Any
 
 from dstop._ext import nvml
-from dstop.collect.gpu.channel import Receiver, encode
-
-SHORTEST_PERIOD_S = 1.0
+from dstop.collect.gpu.channel import encode
+from dstop.collect.gpu.schedule import schedule
 
 
 def main(lifeline: int, requests: int, replies: int) -> None:
@@ -35,7 +33,7 @@ def main(lifeline: int, requests: int, replies: int) -> None:
             stream.flush()
 
         try:
-            _serve(Receiver(requests), send)
+            _serve(requests, send)
         except Exception as error:
             send({"state": "failed", "reason": f"reading the GPUs failed: {error!r}"})
     os._exit(0)  # the library's own clean-up can hang
@@ -55,7 +53,15 @@ def _die_with_dstop(lifeline: int) -> None:
         sys.exit()
 
 
-def _serve(requests: Receiver, send: Callable[[Any], None]) -> None:
+def _release_spare_memory() -> None:
+    """Importing pynvml leaves half a MiB that glibc would keep."""
+    import ctypes
+
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
+
+
+def _serve(requests: int, send: Callable[[Any], None]) -> None:
     try:
         simulated = nvml.load()
     except OSError as error:
@@ -72,15 +78,12 @@ def _serve(requests: Receiver, send: Callable[[Any], None]) -> None:
 
     try:
         driver = Driver()
+        _release_spare_memory()
         send(inventory := driver.inventory)
-        due = 0.0
-        while True:
-            for job_pids, wanted in requests.receive():
-                due = max(wanted, due + SHORTEST_PERIOD_S, time.monotonic())
-                time.sleep(max(0, due - time.monotonic()))
-                readings = driver.read(job_pids)
-                if driver.inventory is not inventory:
-                    send(inventory := driver.inventory)
-                send(readings)
+        for job_pids in schedule(requests):
+            readings = driver.read(job_pids)
+            if driver.inventory is not inventory:
+                send(inventory := driver.inventory)
+            send((time.monotonic(), readings))
     except DriverError as error:
         send({"state": error.state, "reason": error.reason})

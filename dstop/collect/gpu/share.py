@@ -50,11 +50,12 @@ class Share:
             return self._unavailable(MIG)
         if wsl or self._looks_like_wsl(outsiders_hidden):
             return self._unavailable(WSL)
-        if any(pid in view.mps_clients for pid in self._own):
+        if not view.mps_clients.keys().isdisjoint(self._own):
             return self._whole_card_if_alone(MPS, outsiders_hidden)
         if self._percents is None:
             return self._whole_card_if_alone(NO_SAMPLES, outsiders_hidden)
-
+        if self._percents.keys().isdisjoint(self._own) and self._has_unknown_mps_clients():
+            return self._unavailable(MPS)
         if outsiders_hidden and not self._samples_match(self._percents, samples_are_local):
             return self._whole_card_if_alone(HOST_PIDS, outsiders_hidden)
         return self._measured()
@@ -87,13 +88,16 @@ class Share:
         view = self._view
         if view.compute is None:
             return NO_LIST
-        if not view.mps_clients and any(self._is_mps_server(pid) for pid in view.compute):
+        if self._has_unknown_mps_clients():
             return MPS
         if job_is_listed:
             return None
         if wsl:
             return WSL
         return UNLISTED if not view.compute and self._has_unlisted_user() else None
+
+    def _has_unknown_mps_clients(self) -> bool:
+        return not self._view.mps_clients and any(map(self._is_mps_server, self._listed))
 
     def _looks_like_wsl(self, outsiders_hidden: bool) -> bool:
         """Its kernel can be built under any name. In a container, some other drivers give no memory either."""

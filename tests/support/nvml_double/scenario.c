@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
+#include <sys/mman.h>
 #include <time.h>
 
 Scenario scenario;
@@ -43,14 +43,20 @@ static void parse(const char *line) {
     }
 }
 
-/* A new scenario is renamed over the old one, which leaves the file that we hold without a link. */
+/* A mapped counter tells of a new scenario, so that a call costs the benchmarks no system call. */
 void refresh_scenario(void) {
-    static FILE *file;
-    struct stat status;
-    if (file && !fstat(fileno(file), &status) && status.st_nlink) return;
-    if (file) fclose(file);
-    file = open_in_folder("scenario", "re");
+    static const volatile uint32_t *generation;
+    static uint32_t parsed;
+    if (!generation) {
+        FILE *counter = open_in_folder("generation", "re");
+        generation = mmap(NULL, sizeof *generation, PROT_READ, MAP_SHARED, fileno(counter), 0);
+        fclose(counter);
+    }
+    if (parsed == *generation) return;
+    parsed = *generation;
+    FILE *file = open_in_folder("scenario", "re");
     for (char line[512]; fgets(line, sizeof line, file);) parse(line);
+    fclose(file);
 }
 
 void log_call(const char *function) {
