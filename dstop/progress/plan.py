@@ -28,6 +28,10 @@ def read_plan(pids: list[int], summary_folder: str | None = None) -> Plan | None
     return best if best and any(_knowledge(best)) else None
 
 
+def hides_progress_bar(plan: Plan) -> bool:
+    return plan.flags.get("show_progressbar", "true").lower() in ("false", "0")
+
+
 def tells_as_much(plan: Plan, other: Plan) -> bool:
     return _knowledge(plan)[0] >= _knowledge(other)[0]
 

@@ -10,7 +10,7 @@ from dstop.errors import DstopError
 from dstop.progress import procfs
 from dstop.progress.background import Background
 from dstop.progress.parser import OutputParser
-from dstop.progress.plan import read_plan, tells_as_much
+from dstop.progress.plan import hides_progress_bar, read_plan, tells_as_much
 from dstop.progress.sources.discovery import Discovery, Outlet, advice
 from dstop.progress.sources.file import FileStream
 from dstop.progress.sources.stream import Stream
@@ -90,6 +90,11 @@ class ProgressReader:
         self._streams.close()
         self._close_events()
 
+    @property
+    def _lead(self) -> Stream | None:
+        """If this run prints no steps, those in its log are an earlier run's."""
+        return None if self._plan and hides_progress_bar(self._plan) else self._streams.lead
+
     def _follow_log(self, log: str, regex: str | None) -> None:
         try:
             stream = FileStream("log", log.encode(errors="replace").decode(), log, regex)
@@ -98,13 +103,16 @@ class ProgressReader:
         self._streams.follow(stream.identity, stream)
 
     def _with_the_rest(self, t: float, printed: list[Record]) -> list[Record]:
-        self._named_lead = self._streams.lead
-        if self._streams.lead or not self._streams.catching_up:
+        self._named_lead = self._lead
+        if self._lead or not self._streams.catching_up:
             self._choose_events()
         events: list[Record] = [*self._events.read(t)] if self._events else []
         if events and self._events_begin_run:
             events, self._events_begin_run = as_new_run(events), False
-        return [*self._announce(t, self._plan), *self._announce(t, self._source()), *events, *printed]
+        # An earlier run in the log has to come before the events of this one, and a traceback after them.
+        earlier = [record for record in printed if record.t is None]
+        later = [record for record in printed if record.t is not None]
+        return [*self._announce(t, self._plan), *self._announce(t, self._source()), *earlier, *events, *later]
 
     def _announce(self, t: float, state: Plan | ProgressSource | None) -> list[Record]:
         if state is None or state == self._announced.get(type(state)):
@@ -120,7 +128,7 @@ class ProgressReader:
         return ProgressSource(0.0, None, self._advice) if self._advice else None
 
     def _search_gap_s(self, t: float, pids: list[int]) -> float:
-        lead = self._streams.lead
+        lead = self._lead
         if lead and self._searched_t < self._streams.lead_since_t:
             return 0  # a trainer has settled its flags by its first step
         if lead and t - (lead.stepped_t or 0) < SILENT_S:
@@ -132,7 +140,7 @@ class ProgressReader:
 
     def _start_search(self, t: float, pids: list[int]) -> None:
         self._searched_t, self._searched_pids = t, pids
-        wants_events = not self._streams.lead and not (self._events and self._events.pid in pids)
+        wants_events = not self._lead and not (self._events and self._events.pid in pids)
         event_writers = pids[:MOST_EVENT_WRITERS] if wants_events else []
         self._search.start(lambda: self._look(pids, event_writers))
         if not self._planning.busy:
@@ -156,7 +164,7 @@ class ProgressReader:
 
     def _choose_events(self) -> None:
         """Event files lag, so they serve only while nothing printed gives steps."""
-        if self._streams.lead:
+        if self._lead:
             self._close_events()
         elif self._event_files and not self._planning.busy:
             from dstop.progress.sources.events import find_events

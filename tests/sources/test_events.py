@@ -166,6 +166,14 @@ def test_printed_steps_are_preferred(start, read):
     assert reading.kind == "file"
 
 
+def test_steps_that_an_earlier_run_left_in_the_log_do_not_keep_events_out(start, read):
+    trainer = start("--train_files train.csv --noshow_progressbar")
+    (trainer.folder / "stderr").write_text(f"{epoch_lines(0, 9)}{epoch_lines(1, 9)}I Training epoch 0...\n")
+    trainer.run("train", range(1, 4))
+    trainer.flush("train")
+    read(trainer.pid).until_steps((0, 9), (1, 9), (0, 3))
+
+
 def test_another_trainers_loss_by_global_step(start, read):
     trainer = start("")
     for step in range(100, 1100, 100):

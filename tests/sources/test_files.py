@@ -119,6 +119,12 @@ def test_a_pipe_leads_to_its_readers_file(spawn, read, tmp_path, rest):
     assert (reading.kind, reading.epochs.source.detail) == ("tee", str(tmp_path / "log"))
 
 
+def test_a_lock_that_the_whole_pipeline_inherited_is_no_log(job, read):
+    pipeline = job("exec 9> lock; cat | tee log")
+    pipeline.say(epoch_lines(0, 3))
+    read(pipeline.pid).until_steps((0, 3))
+
+
 @pytest.mark.parametrize(("make", "place"), [(os.pipe, "into a pipe"), (pty.openpty, "only to a terminal")])
 def test_no_byte_is_taken_from_a_pipe_or_terminal(job, read, make, place):
     ours, theirs = make()

@@ -4,7 +4,7 @@ import os
 import stat
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from dstop.progress import procfs
 from dstop.progress.sources.file import FileStream
@@ -50,9 +50,9 @@ class Discovery:
                 if _identity(status) not in tried:
                     tried[_identity(status)] = self._follow_once(pid, descriptor, status)
                 if outlet := tried[_identity(status)]:
-                    fresh = Outlet(outlet.identity, outlet.kind, outlet.open)
-                    writers = found.setdefault(outlet.identity, fresh).writers
-                    writers += [] if pid in writers else [pid]
+                    known = found.setdefault(outlet.identity, replace(outlet, writers=[]))
+                    if pid not in known.writers:
+                        known.writers.append(pid)
         return list(found.values())
 
     def _follow_once(self, pid: int, descriptor: int, status: os.stat_result) -> Outlet | None:
@@ -74,9 +74,7 @@ class Discovery:
         if not status or not stat.S_ISFIFO(status.st_mode) or not stages:
             return None
         for reader in _readers(target):
-            # The highest descriptor first: the file that tee was given, before wherever its own output goes.
-            links = [link for link in reversed(procfs.open_files(reader)) if not link.endswith(("/0", "/2"))]
-            logs = (self._file("tee", link) for link in links if procfs.is_written(link))
+            logs = (self._file("tee", link) for link in _written_by(reader, beside=pid))
             if outlet := next(filter(None, logs), None) or self._follow(reader, 1, stages - 1):
                 return outlet
         return None
@@ -107,7 +105,7 @@ class Discovery:
 def advice(pid: int) -> str:
     """What to do when no output can be read."""
     target = procfs.target_of(f"/proc/{pid}/fd/1")
-    if not target and procfs.status_of(f"/proc/{pid}"):
+    if not target and procfs.status_of(f"/proc/{pid}") and not procfs.numbered(f"/proc/{pid}/fd"):
         return "this user cannot see where the job's output goes: run dstop as the job's owner, or give --log FILE"
     if target.startswith("/dev/pts/"):
         if target == procfs.target_of("/proc/self/fd/1"):
@@ -129,6 +127,13 @@ def _identity(status: os.stat_result) -> Identity:
 def _readers(pipe: str) -> Iterator[int]:
     # Newest first, since a pipeline's stages start together.
     return (pid for pid in reversed(procfs.numbered("/proc")) if procfs.target_of(f"/proc/{pid}/fd/0") == pipe)
+
+
+def _written_by(reader: int, beside: int) -> list[str]:
+    """The file that tee was given comes before its own output. What both inherited, such as a lock, is no log."""
+    inherited = set(procfs.open_files(beside).values())
+    own = [link for link, name in procfs.open_files(reader).items() if link.endswith("/1") or name not in inherited]
+    return [link for link in reversed(own) if not link.endswith("/2") and procfs.is_written(link)]
 
 
 def _relay_above(pid: int) -> int | None:

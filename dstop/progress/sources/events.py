@@ -11,6 +11,7 @@ from contextlib import closing, suppress
 
 from dstop.progress import procfs
 from dstop.progress.background import Background
+from dstop.progress.plan import hides_progress_bar
 from dstop.progress.sources.estimate import Estimate
 from dstop.progress.sources.event_epochs import EventEpochs, with_loss
 from dstop.progress.sources.heartbeat import Heartbeat
@@ -24,6 +25,7 @@ MOST_FILES = 8
 HISTORY_WAIT_S = 0.05
 SEARCHED_SCALARS = 500  # for a loss, at the beginning of a file
 
+_OTHER_FOLDERS = ("dev", "eval", "metrics", "test", "val", "validation")
 _NOT_TRAINING = re.compile(r"val|dev|test|epoch", re.IGNORECASE)
 
 
@@ -35,9 +37,7 @@ def find_events(pid: int, links: dict[str, str], plan: Plan) -> "EventSource | N
             for scalar in itertools.islice(file.read(), SEARCHED_SCALARS):
                 if scalar.tag == DEEPSPEECH_TAG and os.path.basename(folder) == "train":
                     return DeepSpeechEvents(pid, os.path.dirname(folder), scalar, plan).start()
-                if "loss" in scalar.tag.lower() and not _NOT_TRAINING.search(
-                    f"{os.path.basename(folder)} {scalar.tag}"
-                ):
+                if _is_training_loss(scalar.tag, folder):
                     return PlainEvents(pid, link, folder, scalar).start()
     return None
 
@@ -115,7 +115,7 @@ class DeepSpeechEvents(EventSource):
         self._measured = False
         self._epochs = EventEpochs()
         self._epochs.planned_steps = _planned_steps(plan, _gpu_count(pid))
-        has_bar = plan.flags.get("show_progressbar", "true").lower() not in ("false", "0")
+        has_bar = not hides_progress_bar(plan)
         self._heartbeat = Heartbeat(pid, has_bar)
         self._estimate = Estimate(self._epochs, plan, has_bar)
         self._open_new_files()
@@ -152,6 +152,10 @@ class DeepSpeechEvents(EventSource):
         for link, name in procfs.event_files(self.pid).items():
             if kind := missing.pop(os.path.dirname(name), None):
                 self._files[kind] = EventFile(link)
+
+
+def _is_training_loss(tag: str, folder: str) -> bool:
+    return "loss" in tag.lower() and not _NOT_TRAINING.search(tag) and os.path.basename(folder) not in _OTHER_FOLDERS
 
 
 def _planned_steps(plan: Plan, gpus: int) -> dict[PhaseKind, int]:

@@ -50,7 +50,7 @@ class _Client:
 
 class TmuxPane:
     def __init__(self, pid: int, socket: str, pane: str) -> None:
-        self.name = f"pane {pane}"
+        self.name = f"tmux pane {pane}"
         self._client = _Client("tmux", pid, {})
         self._socket = socket
         self._pane = pane
@@ -81,7 +81,7 @@ class TmuxPane:
 
 class ScreenWindow:
     def __init__(self, pid: int, terminal: str, environment: dict[str, str]) -> None:
-        self.name = f"window {environment['WINDOW']} of {environment['STY']}"
+        self.name = f"screen window {environment['WINDOW']} of {environment['STY']}"
         self._client = _Client("screen", pid, {k: v for k, v in environment.items() if k in ("SCREENDIR", "HOME")})
         self._address = ["-S", environment["STY"], "-p", environment["WINDOW"]]
         self._terminal = terminal
