@@ -34,10 +34,12 @@ CPU_NAMES = {1: ("cfs_quota_us", "stat", "cfs_period_us"), 2: ("max", "stat")}
 cdef struct MemoryLevel:
     int files[MEMORY_FILES]
     int64_t scans, ooms, oom_kills  # as last read
+    bint unlimited
 
 cdef struct CpuLevel:
     int files[CPU_FILES]
     int64_t periods, throttled
+    bint unlimited
 
 cdef struct Ceiling:  # in bytes
     int64_t limit, used, cache
@@ -74,23 +76,25 @@ cdef class Cgroup:
             memory_level = &self.memory_levels[self.memory_count]
             open_all(memory_level.files, MEMORY_FILES, f"{folder}/memory.", MEMORY_NAMES[memory_version])
             memory_level.scans = memory_level.ooms = memory_level.oom_kills = ABSENT
+            memory_level.unlimited = False
             self.memory_count += 1
         for folder in cpu[:MOST_LEVELS]:
             cpu_level = &self.cpu_levels[self.cpu_count]
             open_all(cpu_level.files, CPU_FILES, f"{folder}/cpu.", CPU_NAMES[cpu_version])
             cpu_level.periods = cpu_level.throttled = ABSENT
+            cpu_level.unlimited = False
             self.cpu_count += 1
         if pressure is not None:
             open_all(self.pressure_files, PRESSURES, f"{pressure}/", ("cpu.pressure", "memory.pressure", "io.pressure"))
             self.pressure_count = PRESSURES
 
-    def sample(self):
+    def sample(self, bint quick=False):
         cdef int64_t stalled[PRESSURES]
         cdef int64_t millicores
         cdef int index
         with nogil:
-            self.read_memory()
-            millicores = self.read_cpu()
+            self.read_memory(quick)
+            millicores = self.read_cpu(quick)
             for index in range(PRESSURES):
                 stalled[index] = stalled_ms(self.pressure_files[index], &self.text) if self.pressure_count else ABSENT
         return CgroupCounters(
@@ -121,7 +125,7 @@ cdef class Cgroup:
         cdef int64_t number = first_number(read_held(descriptor, &self.text))
         return ABSENT if number == largest_number() else number
 
-    cdef void read_memory(self) noexcept nogil:
+    cdef void read_memory(self, bint quick) noexcept nogil:
         cdef int64_t scans = ABSENT, ooms = ABSENT, oom_kills = ABSENT, level_scans, level_ooms, level_kills
         cdef Ceiling memory, swap
         cdef MemoryLevel *level
@@ -130,6 +134,8 @@ cdef class Cgroup:
         self.memory = self.swap = Ceiling(ABSENT, ABSENT, ABSENT)
         for index in range(self.memory_count):
             level = &self.memory_levels[index]
+            if quick and level.unlimited and oom_kills >= 0:
+                continue
             memory = Ceiling(self.number(level.files[LIMIT]), ABSENT, ABSENT)
             if memory.limit >= 0:
                 memory.used = self.number(level.files[USED])
@@ -141,6 +147,7 @@ cdef class Cgroup:
             swap = self.read_swap(level, memory)
             if is_tighter(swap, self.swap):
                 self.swap = swap
+            level.unlimited = memory.limit < 0 and swap.limit < 0
 
             # Events count those below too, so the innermost level that is left speaks for one that was removed.
             content = read_held(level.files[EVENTS], &self.text)
@@ -167,15 +174,16 @@ cdef class Cgroup:
             swap.used = max(swap.used - memory.used, 0) if min(swap.used, memory.used) >= 0 else ABSENT
         return swap
 
-    cdef int64_t read_cpu(self) noexcept nogil:
+    cdef int64_t read_cpu(self, bint quick) noexcept nogil:
         cdef int64_t least = ABSENT, periods = ABSENT, throttled = ABSENT, millicores, level_periods, level_throttled
         cdef CpuLevel *level
         cdef const char *content
         cdef int index
         for index in range(self.cpu_count):
             level = &self.cpu_levels[index]
-            millicores = self.read_quota(level)
-            if millicores < 0:
+            millicores = ABSENT if quick and level.unlimited else self.read_quota(level)
+            level.unlimited = millicores < 0
+            if level.unlimited:
                 continue
             content = read_held(level.files[CPU_STAT], &self.text)
             level_periods = rise(&level.periods, number_after(content, "\nnr_periods "))

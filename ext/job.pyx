@@ -14,7 +14,7 @@ from libc.errno cimport ENOENT, ESRCH, errno
 from libc.stdint cimport int64_t
 from libc.stdio cimport snprintf
 from libc.stdlib cimport free, realloc
-from libc.string cimport memset, strcmp
+from libc.string cimport memcmp, memset, strcmp
 from procfile cimport (
     ABSENT, AT_FDCWD, PATH_SIZE, PF_EXITING, PF_FORKNOEXEC, Stat, Text, Usage, known, number_after, open_below,
     parse_stat, read_held, release, take_number,
@@ -45,6 +45,7 @@ cdef struct Member:
     int64_t merged[COUNTERS]                 # the counters that take in reaped children
     int64_t exit_status
     bint permitted                           # to read its I/O, and so its exit status
+    bint has_run, memory_moved               # since the other files were read, as far as stat tells
     bint ended, reported, gone
 
 cdef struct Levels:
@@ -122,10 +123,10 @@ cdef class Job:
         if member != NULL:
             member.shared_anonymous, member.shared_mapped = max(anonymous_kib, 0), max(mapped_kib, 0)
 
-    def sample(self, voluntary_switches=None, involuntary_switches=None, run_wait_ms=None):
+    def sample(self, bint quick=False, voluntary_switches=None, involuntary_switches=None, run_wait_ms=None):
         cdef Levels levels
         with nogil:
-            self.read_all()
+            self.read_all(quick)
             levels = self.sum_levels()
         self.note_ends()
         self.drop_gone()
@@ -155,9 +156,9 @@ cdef class Job:
             return
         with nogil:
             self.read_stat(member)
-        self.note_ends()
 
     def take_ends(self):
+        self.note_ends()
         ends, self.ends = self.ends, []
         return ends
 
@@ -208,6 +209,14 @@ cdef class Job:
         cdef bint executed = (member.stat.flags & ~stat.flags & PF_FORKNOEXEC) != 0
         if executed or stat.parent != member.stat.parent or strcmp(stat.name, member.stat.name) != 0:
             self.changes += 1
+        member.memory_moved |= (
+            stat.resident_pages != member.stat.resident_pages or stat.own.minor_faults != member.stat.own.minor_faults
+        )
+        member.has_run |= (
+            stat.state != b"S"
+            or memcmp(&stat.own, &member.stat.own, sizeof(Usage)) != 0
+            or memcmp(&stat.reaped, &member.stat.reaped, sizeof(Usage)) != 0
+        )
         member.stat = stat[0]
         # The status stands from the moment that the memory is let go. Other users are shown 0.
         if stat.flags & PF_EXITING and stat.virtual_bytes == 0 and (stat.exit_status > 0 or member.permitted):
@@ -224,6 +233,7 @@ cdef class Job:
         cdef const char *content = self.read(member, STATUS)
         cdef int64_t resident = number_after(content, "\nVmRSS:"), anonymous = number_after(content, "\nRssAnon:")
         cdef Memory *memory = &member.memory
+        member.memory_moved = False
         memory.swap = max(number_after(content, "\nVmSwap:"), 0)
         memory.shmem = max(number_after(content, "\nRssShmem:"), 0)
         if resident < 0:
@@ -233,7 +243,7 @@ cdef class Job:
         memory.anonymous = min(max(anonymous, 0), resident)
         memory.mapped = resident - memory.anonymous
 
-    cdef void read_all(self) noexcept nogil:
+    cdef void read_all(self, bint quick) noexcept nogil:
         cdef int64_t risen[COUNTERS]
         cdef int index, counter
         cdef bint departures = False
@@ -242,8 +252,10 @@ cdef class Job:
         for index in range(self.count):
             member = &self.members[index]
             if self.read_stat(member):
-                self.read_memory(member)
-                self.read_counters(member, risen)
+                if member.memory_moved or not quick:
+                    self.read_memory(member)
+                if member.has_run or not quick:
+                    self.read_counters(member, risen)
             elif member.gone and self.find(member.stat.parent) != NULL:
                 departures = True
                 for counter in range(COUNTERS):
@@ -256,6 +268,7 @@ cdef class Job:
     cdef void read_counters(self, Member *member, int64_t *risen) noexcept nogil:
         cdef const char *content = self.read(member, IO)
         cdef int64_t read = number_after(content, "\nread_bytes:")
+        member.has_run = False
         advance_usage(member.own, &member.stat.own, self.totals)
         advance_usage(member.merged, &member.stat.reaped, risen)
         risen[READ] += advance(&member.merged[READ], read)

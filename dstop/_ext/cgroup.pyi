@@ -7,6 +7,6 @@ class Cgroup:
         self, memory: Sequence[str], memory_version: int, cpu: Sequence[str], cpu_version: int, pressure: str | None
     ) -> None:
         """Read these folders from now on, innermost first."""
-    def sample(self) -> CgroupCounters:
-        """Counters start at zero."""
+    def sample(self, quick: bool = False) -> CgroupCounters:
+        """Counters start at zero. A quick one passes over levels that had no limit."""
     def close(self) -> None: ...

@@ -28,10 +28,12 @@ class Job:
         """Leave this much of its memory out of the sums, as other members account for it."""
     def sample(
         self,
+        quick: bool = False,
         voluntary_switches: int | None = None,
         involuntary_switches: int | None = None,
         run_wait_ms: int | None = None,
-    ) -> JobCounters: ...
+    ) -> JobCounters:
+        """A quick one reads a member's memory and I/O only if its stat has changed."""
     def glance(self, pid: int) -> None:
         """Between samples, look whether it is ending."""
     def take_ends(self) -> list[tuple[int, int | None]]:

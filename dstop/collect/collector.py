@@ -24,7 +24,8 @@ from dstop.records.facts import Facts, JobFacts, ProcessEnd
 from dstop.records.sample import ProcessTable, Sample
 
 FIRST_SURVEY_S = 2.0  # after which the job is described by its bare name, until the survey is in
-FIRST_TABLE_PERIOD_S, TABLE_PERIOD_S = 1.0, 5.0
+THOROUGH_PERIOD_S = 5.0
+FIRST_TABLE_PERIOD_S, TABLE_PERIOD_S, ONE_ROW_PERIOD_S = 1.0, THOROUGH_PERIOD_S, 20.0
 LOW_MEMORY_SHARE = 0.05
 IDLE_SCRIPT_S = 3.0
 
@@ -48,9 +49,10 @@ class Collector:
         self._programs: dict[int, Program] = {}
         self._trainer = self.pid
         self._cgroups = Cgroups()
-        self._memory_is_low = self._concluded = False
-        self._table_due_t: float | None = None
-        self._busy_t = 0.0
+        self._sample: Sample | None = None
+        self._concluded = self._has_cgroup = False
+        self._unsettled = True  # the members have changed, or something is being read in the background
+        self._thorough_due_t = self._table_due_t = self._busy_t = 0.0
 
         self._members.begin()
         self._start_survey(0.0)
@@ -78,6 +80,7 @@ class Collector:
     def watch_folder(self, role: str, path: str) -> None:
         """The path is as the job sees it."""
         self._resources.watch(role, path)
+        self._unsettled = True
 
     def poll(self, t: float) -> list[Record]:
         """Ends with a Sample or, once, with the job's ProcessEnd."""
@@ -85,36 +88,32 @@ class Collector:
             return []
         members = self._members
         records: list[Record] = []
-        if (survey := self._surveyor.take()) and self._apply(survey):
-            records.append(self.facts(t))
+        if self._unsettled:
+            records += self._take_background_work(t)
+        thorough = t >= self._thorough_due_t
+        if thorough:
+            self._thorough_due_t = t + THOROUGH_PERIOD_S - self._interval_s / 2
+
         host = self._host.sample()
         members.adopt(t, self._host.forks)
-        self._sharing.take_measurement(members.processes)
-        job = members.job.sample(*self._switches.advance(t, members.pids))
-        members.note_ends()
-        sample = Sample(t, job, host, self._cgroup.sample() if self._cgroups.found else None)
-        records += self._kernel_log.poll(t)
-
-        outcome = None
-        if members.ended or self._script_is_idle(t):
-            outcome = members.ending.outcome() or Exit(self.pid)
-        records += [self._end(t, one, worker=True) for one in members.ending.take_killed() if one is not outcome]
-        if outcome:
-            self._concluded = True
-            return [*records, self._end(t, outcome, worker=False)]
-
-        self._memory_is_low = _memory_is_low(sample)
+        job = members.job.sample(not thorough, *self._switches.advance(t, members.pids))
+        members.catch_up()
+        sample = Sample(t, job, host, self._cgroup.sample(not thorough) if self._has_cgroup else None)
+        self._sample = sample
         self._switches.observe(sample)
-        self._start_survey(t)
-        if table := self._table_if_due(t):
-            records.append(table)
-        if resources := self._resources.poll(t, self._trainer, members.pids):
-            records.append(resources)
-        return [*records, sample]
+
+        # The usual tick ends here: each further line costs far more with cold caches than it would seem to.
+        if not (thorough or self._unsettled or self._inside_job):
+            return [sample]
+        records += self._kernel_log.poll(t)
+        records += self._ends(t)
+        if self._concluded:
+            return records
+        return [*records, *self._do_chores(t), sample]
 
     def wait(self, timeout_s: float, wake_fd: int) -> None:
         """The sleep between ticks. It is cut short when the job ends or `wake_fd` is readable."""
-        self._members.wait(timeout_s, wake_fd, memory_is_low=self._memory_is_low)
+        self._members.wait(timeout_s, wake_fd, self._memory_is_low)
 
     def close(self) -> None:
         for background in (self._surveyor, self._resources, self._sharing):
@@ -123,8 +122,27 @@ class Collector:
             reader.close()
 
     def _note_change(self, processes: list[Process]) -> None:
+        self._unsettled = True
         self._sharing.estimate(processes)
         self._surveyor.note_change(processes)
+
+    def _take_background_work(self, t: float) -> list[Record]:
+        self._sharing.take_measurement(self._members.processes)
+        survey = self._surveyor.take()
+        return [self.facts(t)] if survey and self._apply(survey) else []
+
+    def _do_chores(self, t: float) -> list[Record]:
+        self._start_survey(t)
+        records = [self._table_if_due(t), self._resources.poll(t, self._trainer, self._members.pids)]
+        self._unsettled = self._surveyor.busy or self._sharing.busy or self._resources.busy
+        return [record for record in records if record]
+
+    def _ends(self, t: float) -> list[Record]:
+        ending, outcome = self._members.ending, None
+        if self._members.ended or self._script_is_idle(t):
+            outcome, self._concluded = ending.outcome() or Exit(self.pid), True
+        workers: list[Record] = [self._end(t, one, worker=True) for one in ending.take_killed() if one is not outcome]
+        return [*workers, self._end(t, outcome, worker=False)] if outcome else workers
 
     def _check_signals(self, pid: int, cgroups: Cgroups) -> list[Signal]:
         return check_signals(pid, cgroups, self._members.exits, self._kernel_log)
@@ -135,6 +153,8 @@ class Collector:
 
     def _apply(self, survey: Survey) -> bool:
         """Whether the facts have changed."""
+        if survey.programs.keys() != self._programs.keys() and self._table_due_t:
+            self._table_due_t = min(self._table_due_t, self._thorough_due_t)
         self._programs, self._members.lead, self._trainer = survey.programs, survey.lead, survey.trainer
         self._members.expel(survey.monitors)
         if survey.details is None:
@@ -143,18 +163,23 @@ class Collector:
         if cgroups != self._cgroups:
             memory, cpu, pressure = self._cgroups = cgroups
             self._cgroup.open(memory.folders, memory.version, cpu.folders, cpu.version, pressure)
+            self._has_cgroup = cgroups.found
         changed, self._facts = facts != self._facts, facts
         return changed
 
     def _table_if_due(self, t: float) -> ProcessTable | None:
-        if self._table_due_t is not None and t < self._table_due_t:
+        if t < self._table_due_t:
             return None
-        period_s = FIRST_TABLE_PERIOD_S if self._table_due_t is None else TABLE_PERIOD_S
-        self._table_due_t = t + period_s - self._interval_s / 2
         processes = self._members.job.processes()
         self._sharing.estimate(processes)
         self._sharing.measure_if_due(t, processes)
-        return Roles(processes, self._programs).table(t)
+        table = Roles(processes, self._programs).table(t)
+        period_s = TABLE_PERIOD_S if len(table.processes) > 1 else ONE_ROW_PERIOD_S
+        # The second comes early, so that there are rates to show.
+        self._table_due_t = t + max(
+            (period_s if self._table_due_t else FIRST_TABLE_PERIOD_S) - self._interval_s / 2, 0.001
+        )
+        return table
 
     def _script_is_idle(self, t: float) -> bool:
         """A batch script that has nothing left to run may be waiting for this very dstop."""
@@ -178,11 +203,12 @@ class Collector:
             cgroup_oom_kills=cgroup.oom_kills,
         )
 
-
-def _memory_is_low(sample: Sample) -> bool:
-    host, cgroup = sample.host, sample.cgroup
-    if cgroup and cgroup.memory_limit_kib and cgroup.memory_used_kib:
-        held_kib = cgroup.memory_used_kib - (cgroup.cache_kib or 0)
-        if held_kib > cgroup.memory_limit_kib * (1 - LOW_MEMORY_SHARE):
-            return True
-    return host.memory_available_kib < host.memory_total_kib * LOW_MEMORY_SHARE
+    def _memory_is_low(self) -> bool:
+        if self._sample is None:
+            return False
+        host, cgroup = self._sample.host, self._sample.cgroup
+        if cgroup and cgroup.memory_limit_kib and cgroup.memory_used_kib:
+            held_kib = cgroup.memory_used_kib - (cgroup.cache_kib or 0)
+            if held_kib > cgroup.memory_limit_kib * (1 - LOW_MEMORY_SHARE):
+                return True
+        return host.memory_available_kib < host.memory_total_kib * LOW_MEMORY_SHARE

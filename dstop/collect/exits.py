@@ -42,25 +42,15 @@ class Exits:
         self._pidfds: dict[int, int] = {}
         self._announced: dict[int, int | None] = {}  # by the connector, for each pid that is followed
         self._ending = select.epoll()
+        self.descriptor = self._ending.fileno()  # readable when `take_ended` has something
         self._connector: Connector | None = None
         with contextlib.suppress(OSError):
             self._probe_pidfd()
         if not self.has_pidfd_status:
             with contextlib.suppress(OSError):
                 self._probe_connector()
-
-    @property
-    def has_connector(self) -> bool:
-        return self._connector is not None
-
-    @property
-    def is_sure(self) -> bool:
-        """Whether a status can be had without a race against the parent."""
-        return self.has_pidfd_status or self.has_connector
-
-    def fileno(self) -> int:
-        """Readable when `take_ended` has something."""
-        return self._ending.fileno()
+        # Whether a status can be had without a race against the parent.
+        self.is_sure = self.has_pidfd_status or self._connector is not None
 
     def follow(self, pid: int) -> None:
         self._announced[pid] = None

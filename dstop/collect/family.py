@@ -37,6 +37,8 @@ class Family:
 
     def adopt(self, t: float, forks: int) -> list[int]:
         """The pids of new members. `forks` is the machine's count."""
+        if forks == self._forks and forks and not self._late and self._last_pid:
+            return []
         wrapped = self._forks is not None and forks - self._forks > FORKS_TO_WRAP
         self._forks = forks
         if self._last_pid is None:

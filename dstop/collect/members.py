@@ -52,43 +52,47 @@ class Members:
         self._follow(self._family.begin(self.root))
 
     def adopt(self, t: float, forks: int) -> None:
-        self._follow(self._family.adopt(t, forks))
+        if new_pids := self._family.adopt(t, forks):
+            self._follow(new_pids)
 
     def expel(self, pids: Iterable[int]) -> None:
         for pid in pids:
             self.job.remove(pid)
             self._family.forget(pid)
             self.exits.forget(pid)
-        self._note_changes()
+        self.catch_up()
 
-    def note_ends(self) -> None:
-        """Call after the job has been read."""
+    def catch_up(self) -> None:
+        """Take in what the last read of the job showed."""
         self.exits.listen()
+        if self.job.changes == self._changes:
+            return
         now = time.monotonic()
         for pid, status in self.job.take_ends():
             is_root, is_lead = pid in self._family.roots, pid == self.lead
             ended = self.exits.conclude(pid, status, patient=is_root or is_lead)
             self.ending.add(now, ended, is_root=is_root, is_lead=is_lead)
             self._family.forget(pid)
-        self._note_changes()
+        self._changes = self.job.changes
+        self.processes = self.job.processes()
+        self.pids = [process.pid for process in self.processes]
+        self._on_change(self.processes)
 
-    def wait(self, timeout_s: float, wake_fd: int, *, memory_is_low: bool) -> None:
+    def wait(self, timeout_s: float, wake_fd: int, memory_is_low: Callable[[], bool]) -> None:
         """Sleep, but catch the status of any process that ends meanwhile."""
         deadline = time.monotonic() + timeout_s
         waiter = select.poll()
         waiter.register(wake_fd, select.POLLIN)
-        waiter.register(self.exits, select.POLLIN)
-        if self.exits.is_sure:
-            step_s = timeout_s if self.exits.has_pidfd else GLANCE_S
-        else:
-            step_s = URGENT_GLANCE_S if memory_is_low else GLANCE_S
+        waiter.register(self.exits.descriptor, select.POLLIN)
+        urgent = not self.exits.is_sure and memory_is_low()
+        step_s = timeout_s if self.exits.is_sure and self.exits.has_pidfd else URGENT_GLANCE_S if urgent else GLANCE_S
         while not self.ended and (left_s := deadline - time.monotonic()) > 0:
             ready = dict(waiter.poll(1000 * min(left_s, step_s)))
             if wake_fd in ready or (not ready and left_s <= step_s):
                 return
-            for pid in self.exits.take_ended() if ready else self._worth_a_glance(memory_is_low):
+            for pid in self.exits.take_ended() if ready else self._worth_a_glance(urgent):
                 self.job.glance(pid)
-            self.note_ends()
+            self.catch_up()
 
     def close(self) -> None:
         self.exits.close()
@@ -98,14 +102,7 @@ class Members:
     def _follow(self, new_pids: list[int]) -> None:
         for pid in new_pids:
             self.exits.follow(pid)
-        self._note_changes()
-
-    def _note_changes(self) -> None:
-        if self.job.changes != self._changes:
-            self._changes = self.job.changes
-            self.processes = self.job.processes()
-            self.pids = [process.pid for process in self.processes]
-            self._on_change(self.processes)
+        self.catch_up()
 
     def _worth_a_glance(self, memory_is_low: bool) -> set[int]:
         """The root, the lead and, when the OOM killer is near, the process that it would choose."""

@@ -9,7 +9,7 @@ LONGEST_COMMAND = 128 * 1024
 
 def read_bytes(path: str, limit: int = -1) -> bytes:
     try:
-        with open(path, "rb") as file:
+        with open(path, "rb", buffering=0 if limit < 0 else limit) as file:
             return file.read(limit)
     except OSError:
         return b""
@@ -47,8 +47,10 @@ def status(pid: int) -> dict[str, list[str]]:
 
 
 def owner(pid: int) -> int | None:
-    ids = status(pid).get("Uid")
-    return int(ids[0]) if ids else None
+    try:
+        return os.stat(f"/proc/{pid}").st_uid
+    except OSError:
+        return None
 
 
 def command(pid: int) -> tuple[str, ...]:

@@ -1,6 +1,8 @@
 """Things that the job can run out of: /dev/shm, disks and descriptors."""
 
+import math
 import os
+import resource
 import time
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -10,8 +12,9 @@ from dstop.collect import procfs
 from dstop.collect.errand import Errand
 from dstop.records.sample import Resources, Space
 
-CALM_PERIOD_S, TIGHT_PERIOD_S = 10.0, 2.0
+CALM_PERIOD_S, TIGHT_PERIOD_S = 9.5, 1.5
 TIGHT_USE = 0.4  # of /dev/shm or the descriptors, which can fill in seconds
+FILLING = 0.01  # a rise in that use
 CPU_SHARE = 0.001
 
 
@@ -26,33 +29,38 @@ class ResourceWatcher:
     def __init__(self) -> None:
         self._folders = {"shm": "/dev/shm", "working folder": "."}
         self._errand: Errand[_Reading] = Errand("resources")
-        self._due_t = 0.0
+        self._started_t = -math.inf
+        self._period_s = TIGHT_PERIOD_S
         self._last: _Reading | None = None
+
+    @property
+    def busy(self) -> bool:
+        """Whether it should be polled at every tick for now."""
+        return self._errand.busy or self._period_s < CALM_PERIOD_S
 
     def watch(self, role: str, path: str) -> None:
         if self._folders.get(role) != path:
             self._folders[role] = path
-            self._due_t = 0.0
+            self._started_t = -math.inf
 
     def poll(self, t: float, trainer: int, pids: Sequence[int]) -> Resources | None:
         reading = self._errand.take()
         if reading:
-            self._due_t = min(self._due_t, t + self._period_s(reading))
+            self._period_s = _period_s(self._last, reading)
             self._last = reading
-        if t >= self._due_t and not self._errand.busy:
-            self._due_t = float("inf")
+        if t - self._started_t >= self._period_s and not self._errand.busy:
+            self._started_t = t
             self._errand.start(partial(_read, trainer, pids, dict(self._folders)))
-            if not self._errand.busy:
-                self._due_t = t + CALM_PERIOD_S
         return Resources(t, reading.spaces, reading.descriptors, reading.descriptor_limit) if reading else None
 
     def close(self) -> None:
         self._errand.close()
 
-    def _period_s(self, reading: _Reading) -> float:
-        """Short at first, to give the rules a slope, and whenever something is filling."""
-        hurry = self._last is None or _use(reading) >= min(TIGHT_USE, _use(self._last) + 0.01)
-        return max(TIGHT_PERIOD_S if hurry else CALM_PERIOD_S, reading.cpu_s / CPU_SHARE)
+
+def _period_s(earlier: _Reading | None, reading: _Reading) -> float:
+    """Short at first, to give the rules a slope, and whenever something is filling."""
+    hurry = earlier is None or _use(reading) >= min(TIGHT_USE, _use(earlier) + FILLING)
+    return max(TIGHT_PERIOD_S if hurry else CALM_PERIOD_S, reading.cpu_s / CPU_SHARE)
 
 
 def _use(reading: _Reading) -> float:
@@ -104,7 +112,7 @@ def _descriptors(pid: int) -> tuple[int, int] | None:
     folder = f"/proc/{pid}/fd"
     try:
         count = os.stat(folder).st_size or len(os.listdir(folder))  # the size is the count from kernel 6.2
+        limit = resource.prlimit(pid, resource.RLIMIT_NOFILE)[0]
     except OSError:
         return None
-    limit = procfs.soft_limits(pid).get("open files")
-    return (count, limit) if limit else None
+    return (count, limit) if limit > 0 else None

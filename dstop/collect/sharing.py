@@ -18,7 +18,7 @@ from dstop.collect.errand import Errand
 GIB_IN_KIB = 1024**2
 STALL_S_PER_GIB = 0.012
 STALL_SHARE = 0.0008  # of a process's time
-CPU_SHARE = 0.0001  # of one core, for dstop
+CPU_SHARE = 0.00005  # of one core, for dstop
 SHORTEST_PERIOD_S = 5.0
 AT_ONCE_KIB = GIB_IN_KIB  # a job of smaller processes is measured at attach, so that a short report is right too
 NEGLIGIBLE = 0.1  # beside the largest process, as a wrapper shell is
@@ -66,6 +66,10 @@ class Sharing:
         self._measured_t: float | None = None
         self._period_s = SHORTEST_PERIOD_S
 
+    @property
+    def busy(self) -> bool:
+        return self._errand.busy
+
     def estimate(self, processes: Sequence[Process]) -> None:
         by_pid = {process.pid: process for process in processes}
         first_named: dict[str, Process] = {}
@@ -98,8 +102,8 @@ class Sharing:
             self._measured_t = t
             self._errand.start(partial(_measure, list(_identify(processes))))
 
-    def take_measurement(self, processes: Sequence[Process], timeout_s: float = 0.0) -> None:
-        if measurement := self._errand.take(timeout_s):
+    def take_measurement(self, processes: Sequence[Process]) -> None:
+        if measurement := self._errand.take():
             stall_s = measurement.longest_stall_s
             self._period_s = max(SHORTEST_PERIOD_S, measurement.cpu_s / CPU_SHARE, stall_s / STALL_SHARE)
             self._shared |= measurement.shared

@@ -14,7 +14,7 @@ from dstop.collect.signals import Signal
 from dstop.records.facts import Facts
 
 # A young job changes: it executes other programs, renames itself and moves between cgroups.
-FIRST_PERIOD_S, LONGEST_PERIOD_S = 1.0, 60.0
+FIRST_PERIOD_S, LONGEST_PERIOD_S = 1.0, 120.0
 SHORTEST_GAP_S = 1.0
 
 _Key = tuple[int, int, str, bool]
@@ -43,6 +43,10 @@ class Surveyor:
         self._lead: int | None = None
         self._described: _Key | None = None
 
+    @property
+    def busy(self) -> bool:
+        return self._errand.busy or self._stale
+
     def note_change(self, processes: Sequence[Process]) -> None:
         """Loader workers that come and go change nothing here."""
         self._stale |= _with_own_program(processes).keys() != self._surveyed
@@ -53,7 +57,7 @@ class Surveyor:
             return
         thorough = waited_s >= self._period_s
         if thorough:
-            self._period_s = min(2 * self._period_s, LONGEST_PERIOD_S)
+            self._period_s = min(4 * self._period_s, LONGEST_PERIOD_S)
         self._surveyed, self._surveyed_t, self._stale = set(_with_own_program(processes)), t, False
         self._errand.start(partial(self._survey, processes, set(roots), thorough))
 

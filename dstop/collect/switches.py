@@ -6,12 +6,10 @@ from collections.abc import Sequence
 from dstop._ext.threads import Threads
 from dstop.records.sample import TICKS_PER_SECOND, Sample
 
-# Shares of one core to spend: the rates are worth measuring anew mostly when the job's load has changed.
-STEADY_SHARE, CHANGING_SHARE = 0.00003, 0.001
+# Shares of one core to spend: the rates are worth measuring anew mostly when the load has changed.
+STEADY_SHARE, CROWDING_SHARE, CHANGING_SHARE = 0.00003, 0.0001, 0.001
 SHORTEST_PERIOD_S, LONGEST_PERIOD_S = 0.95, 30.0
-CHANGE = 0.2  # in cores of sys time or in the share of time with a queue for the cores, and at least half as much again
-
-Counts = tuple[int | None, int | None, int | None]
+SYSTEM_CHANGE_CORES, CROWDING_CHANGE = 0.2, 0.25
 
 
 class Switches:
@@ -19,39 +17,41 @@ class Switches:
 
     def __init__(self) -> None:
         self._threads = Threads()
-        self._rates: list[float | None] = [None, None, None]
-        self._totals = [0.0, 0.0, 0.0]
-        self._t = self._measured_t = self._cost_s = 0.0
+        self._lines: list[tuple[float, float | None]] = [(0.0, None)] * 3  # the count when measured, and its rate
+        self._t = self._measured_t = self._due_t = self._cost_s = 0.0
         self._measurements = 0
-        self._earlier: Sample | None = None
-        self._load = (0.0, 0.0)
         self._hurried = 0  # measurements still to be made soon
+        self._earlier: Sample | None = None
+        self._system_cores = self._crowding = 0.0
 
-    def advance(self, t: float, pids: Sequence[int]) -> Counts:
+    def advance(self, t: float, pids: Sequence[int]) -> list[int | None]:
         """Voluntary switches, involuntary switches and ms of waiting."""
-        share = CHANGING_SHARE if self._hurried else STEADY_SHARE
-        period_s = min(max(self._cost_s / share, SHORTEST_PERIOD_S), LONGEST_PERIOD_S)
-        if self._measurements < 2 or t - self._measured_t >= period_s:
+        if t >= self._due_t:
             self._measure(t, pids)
-        counts: list[int | None] = []
-        for index, rate in enumerate(self._rates):
-            self._totals[index] += (rate or 0.0) * max(t - self._t, 0.0)
-            counts.append(None if rate is None else round(self._totals[index]))
-        self._t = t
-        return counts[0], counts[1], counts[2]
+        self._t, seconds = t, t - self._measured_t
+        return [None if rate is None else round(count + rate * seconds) for count, rate in self._lines]
 
     def observe(self, sample: Sample) -> None:
         if self._earlier is None:
             self._earlier = sample
-        elif sample.t - self._earlier.t >= SHORTEST_PERIOD_S:
-            load = _load(self._earlier, sample)
-            if any(map(_differs, load, self._load)):
-                # The next measurement spans the change, so only the one after it gives the new rates.
-                self._load, self._hurried = load, 2
-            self._earlier = sample
+        if sample.t - self._earlier.t < SHORTEST_PERIOD_S:
+            return
+        system_cores, crowding = _load(self._earlier, sample)
+        self._earlier = sample
+        if _differs(system_cores, self._system_cores, SYSTEM_CHANGE_CORES) or (
+            _differs(crowding, self._crowding, CROWDING_CHANGE)
+            and sample.t - self._measured_t >= self._period_s(CROWDING_SHARE)
+        ):
+            self._system_cores, self._crowding = system_cores, crowding
+            # The next measurement spans the change, so only the one after it gives the new rates.
+            self._hurried = 2
+            self._due_t = min(self._due_t, self._measured_t + self._period_s(CHANGING_SHARE))
 
     def close(self) -> None:
         self._threads.close()
+
+    def _period_s(self, share: float) -> float:
+        return min(max(self._cost_s / share, SHORTEST_PERIOD_S), LONGEST_PERIOD_S)
 
     def _measure(self, t: float, pids: Sequence[int]) -> None:
         began_s = time.thread_time()
@@ -59,9 +59,15 @@ class Switches:
         self._cost_s = time.thread_time() - began_s
         # The first rises are each thread's whole past.
         per_second = 1 / max(t - self._measured_t, 0.001) if self._measurements else 0.0
-        self._rates = [None if rise is None else rise * per_second for rise in rises]
-        self._measured_t, self._hurried = t, max(self._hurried - 1, 0)
+        lines = []
+        for (count, old_rate), rise in zip(self._lines, rises, strict=True):
+            rate = None if rise is None else rise * per_second
+            lines.append((count + (old_rate or 0) * (self._t - self._measured_t) + (rate or 0) * (t - self._t), rate))
+        self._lines, self._measured_t = lines, t
         self._measurements += 1
+        self._hurried = max(self._hurried - 1, 0)
+        if self._measurements > 1:
+            self._due_t = t + self._period_s(CHANGING_SHARE if self._hurried else STEADY_SHARE)
 
 
 def _load(before: Sample, now: Sample) -> tuple[float, float]:
@@ -77,5 +83,5 @@ def _load(before: Sample, now: Sample) -> tuple[float, float]:
     return (now.job.system_ticks - before.job.system_ticks) / ticks, crowding
 
 
-def _differs(one: float, other: float) -> bool:
-    return abs(one - other) > max(CHANGE, min(one, other) / 2)
+def _differs(one: float, other: float, least: float) -> bool:
+    return abs(one - other) > max(least, min(one, other) / 2)
