@@ -168,7 +168,8 @@ def test_printed_steps_are_preferred(start, read):
 
 def test_steps_that_an_earlier_run_left_in_the_log_do_not_keep_events_out(start, read):
     trainer = start("--train_files train.csv --noshow_progressbar")
-    (trainer.folder / "stderr").write_text(f"{epoch_lines(0, 9)}{epoch_lines(1, 9)}I Training epoch 0...\n")
+    this_run = "I STARTING Optimization\nI Training epoch 0...\n"
+    (trainer.folder / "stderr").write_text(epoch_lines(0, 9) + epoch_lines(1, 9) + this_run)
     trainer.run("train", range(1, 4))
     trainer.flush("train")
     read(trainer.pid).until_steps((0, 9), (1, 9), (0, 3))
