@@ -17,6 +17,7 @@ BUSY_CORES = 0.3
 # A job is taking steps while its last one is no older than this, or than that many step times.
 STEP_GAP_S = 5.0
 STEP_GAP_STEPS = 2.0
+WARM_UP_STEPS = 5  # the first steps compile and tune kernels
 
 SMOOTHING_S = 10.0  # a shared card credits each instant to one process, so single readings say little
 
@@ -25,7 +26,6 @@ CONTENDED_AFTER_S = 10.0
 CONTENDED_CLEAR_S = 20.0
 
 STARVED_PERCENT = 30.0
-STARVED_FIRST_STEP = 5  # the first steps compile and tune kernels
 STARVED_WINDOW_STEPS = 4.0  # twice STEP_GAP_STEPS, so that a pause for a checkpoint cannot fill the window
 STARVED_AFTER_S = 30.0
 STARVED_CLEAR_S = 60.0

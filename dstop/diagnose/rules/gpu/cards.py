@@ -65,6 +65,14 @@ def is_stepping(timeline: Timeline) -> bool:
     return advanced_t is not None and timeline.t - advanced_t <= gap_s
 
 
+def is_training(timeline: Timeline) -> bool:
+    """Taking steps of a training phase, past its first few."""
+    phase = timeline.epochs.current
+    if phase is None or phase.kind != "train" or phase.finished:
+        return False
+    return (phase.steps or 0) >= limits.WARM_UP_STEPS and is_stepping(timeline)
+
+
 def card_name(card: Gpu) -> str:
     return f"GPU {card.device.index} ({card.device.name})"
 

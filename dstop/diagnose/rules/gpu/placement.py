@@ -29,7 +29,7 @@ class Placement:
         """With `explained`, files or lines show that the job cannot use a GPU; else only the driver can tell."""
         if not explained:
             has_idled = self._busiest_percent < limits.IDLE_PERCENT
-            return has_idled and self._is_training(timeline) and _driver_shows_no_work(timeline)
+            return has_idled and self._is_past_preparation(timeline) and _driver_shows_no_work(timeline)
         if any(cards.holds(card, limits.LARGEST_CONTEXT_BYTES) for card in timeline.gpus.used):
             return False
         return has_stepped(timeline) or self._settled_s(timeline) >= limits.IMPORTS_SETTLE_S
@@ -40,7 +40,7 @@ class Placement:
             return timeline.t - self._imported_t
         return timeline.t + (timeline.facts.job.age_s if timeline.facts else 0.0)
 
-    def _is_training(self, timeline: Timeline) -> bool:
+    def _is_past_preparation(self, timeline: Timeline) -> bool:
         phase = timeline.epochs.current
         if phase is None or phase.kind not in ("train", "validation") or not phase.steps:
             return False

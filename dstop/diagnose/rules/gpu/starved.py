@@ -20,14 +20,13 @@ class GpuStarved(Rule):
     ends_with_job = True
 
     def check(self, timeline: Timeline) -> list[Finding]:
-        phase = timeline.epochs.current
-        if phase is None or phase.kind != "train" or phase.finished or (phase.steps or 0) < limits.STARVED_FIRST_STEP:
+        if not cards.is_training(timeline):
             return []
         window_s = max(limits.SMOOTHING_S, limits.STARVED_WINDOW_STEPS * cards.step_seconds(timeline))
         # The whole card's figure: one that is busy with another program is not waiting.
         loads = [(cards.recent(card, "percent", timeline, window_s), card) for card in cards.working_cards(timeline)]
         known = [(percent, card) for percent, card in loads if percent is not None]
-        if not known or not cards.is_stepping(timeline):
+        if not known:
             return []
         percent, busiest = max(known, key=lambda load: load[0])
         return [_finding(busiest, percent, timeline)] if percent < limits.STARVED_PERCENT else []

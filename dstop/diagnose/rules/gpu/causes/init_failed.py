@@ -27,6 +27,7 @@ _READINGS = (
         "Install a build for the card's generation: `nvidia-smi --query-gpu=name,compute_cap --format=csv`.",
     ),
     ("Loaded runtime", "the cuDNN that was found is the wrong version", "See which it is: `ldconfig -p | grep cudnn`."),
+    (r"ERROR \(303\)", "CUDA finds no NVIDIA driver", "Check that one is installed: `nvidia-smi`."),
     ("busy or unavailable", "the card is reserved by another program", "See which: `nvidia-smi`."),
     (
         "NO_DEVICE|no CUDA-capable|No CUDA GPUs|no NVIDIA driver",

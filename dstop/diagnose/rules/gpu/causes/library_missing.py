@@ -17,7 +17,8 @@ DRIVER, RUNTIME = "libcuda.so.1", "libcudart.so."
 
 def find(timeline: Timeline, said: Said) -> Cause | None:
     framework = timeline.framework
-    if framework and framework.gpu_build:
+    # Only TensorFlow takes a context before it has its libraries.
+    if framework and framework.gpu_build and (framework.name == "TensorFlow" or not framework.gpu_context):
         missing = [library for library in framework.needed if library.state == "missing"]
         driver = framework.driver_library
         if driver and driver.state == "missing" and not (missing and timeline.gpus.cards):
