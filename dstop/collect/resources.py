@@ -9,7 +9,7 @@ from functools import partial
 from typing import NamedTuple
 
 from dstop.collect import procfs
-from dstop.collect.errand import Errand
+from dstop.errand import Errand
 from dstop.records.sample import Resources, Space
 
 CALM_PERIOD_S, TIGHT_PERIOD_S = 9.5, 1.5

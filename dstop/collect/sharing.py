@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from dstop._ext.job import Job, Process
 from dstop.collect import procfs
-from dstop.collect.errand import Errand
+from dstop.errand import Errand
 
 GIB_IN_KIB = 1024**2
 STALL_S_PER_GIB = 0.012

@@ -7,10 +7,10 @@ from typing import NamedTuple
 from dstop._ext.job import Process
 from dstop.collect import procfs
 from dstop.collect.cgroups import Cgroups, locate
-from dstop.collect.errand import Errand
 from dstop.collect.facts import host_facts, job_facts
 from dstop.collect.roles import Program, Roles, read_program
 from dstop.collect.signals import Signal
+from dstop.errand import Errand
 from dstop.records.facts import Facts
 
 # A young job changes: it executes other programs, renames itself and moves between cgroups.

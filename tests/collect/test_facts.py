@@ -52,7 +52,7 @@ def test_names(command, name):
 
 def test_facts_describe_the_trainer_under_its_wrappers(script, watch, tmp_path):
     environment = {"PATH": os.environ["PATH"], "CUDA_VISIBLE_DEVICES": "", "HF_TOKEN": "secret", "SLURM_JOB_ID": "12"}
-    wrapper = 'ulimit -n 333; sleep 60 & timeout 60 "$@" | tee log; exit'
+    wrapper = 'ulimit -n 333; sleep 60 & timeout --foreground 60 "$@" | tee log; exit'
     job = script("step()", wrapper=wrapper, arguments=["--epochs", "3"], env=environment, cwd=tmp_path)
     collector = watch(job.pid).collector
     facts = collector.facts(0.0)

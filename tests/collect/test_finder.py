@@ -22,7 +22,7 @@ def found_among(*jobs):
 
 
 def test_the_trainer_is_found_and_not_its_wrapper_or_loaders(script):
-    job = script(WITH_LOADERS, name="DeepSpeech.py", wrapper='timeout 60 "$@" | tee; exit')
+    job = script(WITH_LOADERS, name="DeepSpeech.py", wrapper='timeout --foreground 60 "$@" | tee; exit')
     (candidate,) = found_among(job)
     process = psutil.Process(int(job.said[0]))
     assert (candidate.pid, candidate.name, list(candidate.command)) == (process.pid, "DeepSpeech.py", process.cmdline())

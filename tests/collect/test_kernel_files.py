@@ -13,7 +13,7 @@ from dstop._ext.threads import Threads
 from dstop.collect.facts import huge_pages
 from dstop.collect.sharing import Pages, read_pages
 from dstop.records.sample import Pressure
-from tests.support.fuzz_kernel_files import FILES, Readers, damage
+from tests.support.fuzz_extension import FILES, Readers, damage
 from tests.support.kernel_files import (
     MEMINFO,
     STATUS_4_4,

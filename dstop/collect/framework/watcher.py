@@ -4,7 +4,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from dstop.collect.errand import Errand
+from dstop.errand import Errand
 from dstop.collect.framework.survey import Survey
 from dstop.records import Record
 from dstop.records.framework import Framework

@@ -1,9 +1,11 @@
-"""Feeds damaged kernel files to the extension: python -m tests.support.fuzz_kernel_files SECONDS [SEED]."""
+"""Feeds damaged input to the extension: python -m tests.support.fuzz_extension kernel-files|logs SECONDS SEED."""
 
 import random
 import sys
 import tempfile
 import time
+from contextlib import closing
+from itertools import takewhile
 
 import msgspec
 
@@ -11,9 +13,12 @@ from dstop._ext.census import Census
 from dstop._ext.cgroup import Cgroup
 from dstop._ext.host import Host
 from dstop._ext.job import Job
+from dstop._ext.sieve import Sieve
 from dstop._ext.threads import Threads
+from dstop.records.notable import NOTABLE_WORDS
 from dstop.records.sample import Sample
 from tests.support import kernel_files
+from tests.support.cli import DATA
 
 FILES = {
     **kernel_files.host_files(cores=3),
@@ -64,17 +69,31 @@ def damage(text, chance):
     return text + chance.choice([b"", b"\n"])
 
 
-def main(seconds, seed=0):
-    chance, rounds = random.Random(seed), 0
-    deadline = time.process_time() + seconds
+def kernel_file_rounds(chance):
     with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
-        while time.process_time() < deadline:
+        while True:
             readers = Readers(folder)
             for _ in range(50):
                 readers.check({name: damage(FILES[name].encode(), chance) for name in chance.sample(list(FILES), 6)})
-                rounds += 1
-    print(f"{rounds} rounds on {sys.modules['dstop._ext.job'].__file__}")
+                yield
+
+
+def log_rounds(chance):
+    logs = [path.read_bytes() for path in sorted([*DATA.glob("captures/*.out"), *DATA.glob("logs/*.log")])]
+    sieve = Sieve(["epoch", "step", "loss", "it/s"], NOTABLE_WORDS)
+    while True:
+        log = damage(b"".join(chance.sample(logs, chance.randint(1, 5))), chance)
+        assert len(sieve.sift(log, chance.random() < 0.8)) <= len(log) + 1
+        yield
+
+
+def main(subject, seconds, seed):
+    rounds = {"kernel-files": kernel_file_rounds, "logs": log_rounds}[subject](random.Random(seed))
+    deadline = time.process_time() + seconds
+    with closing(rounds):
+        count = sum(1 for _ in takewhile(lambda _: time.process_time() < deadline, rounds))
+    print(f"{count} rounds on {sys.modules['dstop._ext.job'].__file__}")
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]))

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Generic, TypeVar
 
@@ -26,11 +27,17 @@ class Errand(Generic[Result]):
         self.busy = True
         self._calls.put(call)
 
+    def wait(self, timeout_s: float) -> None:
+        """Until the result is ready to be taken."""
+        if self.busy:
+            with suppress(Empty):
+                self._results.put(self._results.get(timeout=max(timeout_s, 0)))
+
     def take(self, timeout_s: float = 0.0) -> Result | None:
         if not self.busy:
             return None
         try:
-            result = self._results.get(timeout=timeout_s)
+            result = self._results.get(timeout=max(timeout_s, 0))
         except Empty:
             return None
         self.busy = False
