@@ -132,17 +132,21 @@ cdef class Chart:
                     cell.ink = ink
         return 0
 
-    def area(self, list values not None, Py_UCS4 edge, Py_UCS4 fill):
-        cdef Py_ssize_t x, y, top
+    def area(self, list values not None, str inks not None):
+        """`inks` shade it evenly from its foot to its peak."""
+        if not inks:
+            raise ValueError("an area needs an ink")
+        cdef Py_ssize_t x, y, top, last = len(inks) - 1
         if self.coarse:
-            self.bars(values, fill, 1)
+            self.bars(values, inks[last // 2], 1)
             return
+        cdef Py_ssize_t peak_row = self.level(greatest(values), 4 * self.height - 1) // 4
+        cdef Py_UCS4 ink
         for x in range(min(len(values), 2 * self.width)):
             top = self.level(values[x], 4 * self.height - 1)
-            for y in range(top):
-                self.dot(x, y, fill, FILL_WEIGHT)
-            if top >= 0:
-                self.dot(x, top, edge, EDGE_WEIGHT)
+            for y in range(top + 1):
+                ink = inks[last - max(peak_row - y // 4, 0) * (last + 1) // max(peak_row + 1, last + 1)]
+                self.dot(x, y, ink, EDGE_WEIGHT if y == top else FILL_WEIGHT)
 
     def backdrop(self, list values not None, Py_UCS4 ink):
         """A sparse area. Draw it first: it gives way to all else."""

@@ -3,15 +3,14 @@
 from typing import Any, Literal
 
 from textual import on
-from textual.app import App
 from textual.screen import Screen
 
-from dstop.ui.internals import HungUp, QuietDriver, Stopped
+from dstop.ui.internals import BareApp, HungUp, QuietDriver, Stopped
 
 Ending = Literal["quit", "hangup"]
 
 
-class Dstop(App[Ending], inherit_bindings=False):
+class Dstop(BareApp[Ending], inherit_bindings=False):
     ENABLE_COMMAND_PALETTE = False
     CSS = "App, Screen { background: ansi_default; color: ansi_default; }"
 

@@ -5,13 +5,13 @@ import contextlib
 import contextvars
 import math
 
-from textual import events
+from textual import events, getters
 from textual.app import ComposeResult
 from textual.geometry import Size
 from textual.screen import Screen
 
 from dstop.feed.base import Feed
-from dstop.ui.internals import crash, send_to_terminal
+from dstop.ui.app import Dstop
 from dstop.ui.layout import SUBJECTS, Layout, Needs, arrange
 from dstop.ui.look import Look
 from dstop.ui.panes.axis import AxisPane
@@ -38,6 +38,8 @@ _LONGEST_LIVE_STEP_S = 65.0
 
 
 class Dashboard(Screen[None], inherit_bindings=False):
+    app = getters.app(Dstop)
+
     AUTO_FOCUS = ""
     DEFAULT_CSS = "Dashboard { overflow: hidden hidden; }"
 
@@ -81,17 +83,19 @@ class Dashboard(Screen[None], inherit_bindings=False):
     def on_mount(self) -> None:
         self._event_loop = asyncio.get_running_loop()
         self._frame_context = contextvars.copy_context()
-        self._terminal = self.app.size
         self.feed.subscribe(self._on_records)
-        self.draw()
+        self.draw_at(self.app.size)
 
     def on_unmount(self) -> None:
         self.feed.unsubscribe(self._on_records)
 
     def on_resize(self, event: events.Resize) -> None:
         if event.size != self._terminal:
-            self._terminal = event.size
-            self.draw()
+            self.draw_at(event.size)
+
+    def draw_at(self, size: Size) -> None:
+        self._terminal = size
+        self.draw()
 
     def draw(self) -> None:
         """Paint every pane under the lock, then send the terminal the cells that changed."""
@@ -105,7 +109,7 @@ class Dashboard(Screen[None], inherit_bindings=False):
         if moved:
             self.refresh(layout=True)
         elif any(changes):
-            send_to_terminal(self.app, self.look.spell("".join(changes)))
+            self.app.send_to_terminal(self.look.spell("".join(changes)))
         if ring:
             self.app.bell()
 
@@ -125,7 +129,7 @@ class Dashboard(Screen[None], inherit_bindings=False):
         try:
             self.draw()
         except Exception as error:
-            crash(self.app, error)
+            self.app.fail(error)
 
     def _arrange(self) -> tuple[Layout, bool]:
         """The layout for what there is to show now, and whether it is a new one."""
@@ -135,7 +139,7 @@ class Dashboard(Screen[None], inherit_bindings=False):
             verdict_rows=self._verdict.prepare(*size),
             footer_rows=self._footer.prepare(*size, self.page),
             page=self.page,
-            absent=tuple(str(chart.name) for chart in self._charts if chart.subject.absence() is not None),
+            absent=tuple((str(chart.name), reason) for chart in self._charts if (reason := chart.reason())),
             cards=len(scene.cards),
             epochs=self._epochs.count(),
             ranks=len(ranks),

@@ -83,7 +83,7 @@ def wrapped(width: int, words: str, most_lines: int | None = None) -> tuple[str,
     if most_lines <= 0:
         return ()
     last = lines[most_lines - 1]
-    if measure(last) + 2 > width:
+    while measure(last) + 2 > width:
         last = last.rpartition(" ")[0] or _head(width - 2, last)
     return (*lines[: most_lines - 1], f"{last} …")
 

@@ -30,12 +30,12 @@ class Hue(NamedTuple):
     title: str
     line: str
     fill: str
+    ramp: str  # the inks of an area, from its foot to its peak
 
 
-def _hue(dark: tuple[int, int], light: tuple[int, int], basic: str) -> Hue:
-    return Hue(
-        _ink(dark[0], light[0], basic, bold=True), _ink(dark[0], light[0], basic), _ink(dark[1], light[1], basic)
-    )
+def _hue(dark: tuple[int, ...], light: tuple[int, ...], basic: str) -> Hue:
+    ramp = "".join(_ink(*colours, basic) for colours in zip(dark, light, strict=True))
+    return Hue(_ink(dark[-1], light[-1], basic, bold=True), ramp[-1], ramp[0], ramp)
 
 
 PLAIN = _ink(None, None, "")
@@ -43,13 +43,13 @@ STRONG = _ink(None, None, "", bold=True)
 MUTED = _ink(245, 242, "")
 FRAME = _ink(239, 249, "bright_black")
 
-GPU = _hue((114, 65), (28, 108), "green")
-CPU = _hue((75, 25), (26, 110), "bright_blue")
-MEMORY = _hue((177, 97), (91, 140), "magenta")
-STEPS = _hue((80, 30), (30, 73), "cyan")
-WARNING = _hue((214, 172), (166, 172), "yellow")
-CRITICAL = _hue((203, 167), (160, 167), "red")
-OTHER = _hue((250, 242), (240, 247), "bright_black")
+GPU = _hue((65, 71, 77, 114), (108, 71, 34, 28), "green")
+CPU = _hue((25, 32, 33, 75), (110, 68, 32, 26), "bright_blue")
+MEMORY = _hue((97, 98, 141, 177), (140, 134, 128, 91), "magenta")
+STEPS = _hue((30, 37, 44, 80), (73, 37, 31, 30), "cyan")
+WARNING = _hue((172, 214), (172, 166), "yellow")
+CRITICAL = _hue((203,), (160,), "red")
+OTHER = _hue((242, 245, 248), (247, 244, 241), "bright_black")
 
 # A mark goes with each severity, so that colour is never the only signal.
 SEVERITIES = {"critical": (CRITICAL, "✖"), "warning": (WARNING, "▲"), "info": (OTHER, "•")}

@@ -11,7 +11,7 @@ import signal
 import termios
 import tty
 from collections.abc import Callable
-from typing import Any
+from typing import TypeVar
 
 from textual import constants, events
 from textual._xterm_parser import XTermParser
@@ -25,6 +25,8 @@ ENTER = "\x1b[?1049h\x1b[?25l\x1b[?7l"
 LEAVE = "\x1b[0m\x1b[?7h\x1b[?25h\x1b[?1049l"
 OUTPUT = 1
 
+Result = TypeVar("Result")
+
 
 class HungUp(Message):
     """The terminal is gone."""
@@ -34,15 +36,24 @@ class Stopped(Message):
     """A signal asked dstop to end."""
 
 
-def send_to_terminal(app: App[Any], sequence: str) -> None:
-    """Change cells behind the compositor's back. The widget must render the same when it is next asked to."""
-    if app._driver is not None and app._running and not app.is_headless:
-        app._driver.write(sequence)
+class BareApp(App[Result], inherit_bindings=False):
+    @property
+    def failure(self) -> Exception | None:
+        """What ended the app, if it crashed."""
+        return self._exception
 
+    def fail(self, error: Exception) -> None:
+        """End as when a message handler raises."""
+        self._handle_exception(error)
 
-def crash(app: App[Any], error: Exception) -> None:
-    """End as Textual does when a handler raises: restore the terminal, then show the traceback."""
-    app._handle_exception(error)
+    def send_to_terminal(self, sequence: str) -> None:
+        """Change cells behind the compositor's back. The widget must render the same when it is next asked to."""
+        if self._driver is not None and self._running and not self.is_headless:
+            self._driver.write(sequence)
+
+    def _fatal_error(self) -> None:
+        # Textual would print every local variable, and those hold the trainer's unmasked command and output.
+        self._close_messages_no_wait()
 
 
 class QuietDriver(Driver):

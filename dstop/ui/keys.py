@@ -16,13 +16,11 @@ class Key(NamedTuple):
 GROUPS: dict[str, tuple[Key, ...]] = {
     "Look": (
         Key("1 2 3 4", "enlarge a chart", {f"{n}": f"turn_to('{name}')" for n, name in enumerate(SUBJECTS, 1)}),
-        Key("f", "findings, with evidence and advice", {"f": "turn_to('findings')"}),
+        Key("f", "findings: evidence, advice", {"f": "turn_to('findings')"}),
         Key("e", "all epochs", {"e": "turn_to('epochs')"}),
         Key("p", "the job's processes", {"p": "turn_to('processes')"}),
         Key("o", "the trainer's output", {"o": "turn_to('output')"}),
         Key("? h", "this help", {"question_mark,h": "turn_to('help')"}),
-        Key("↑ ↓", "scroll", {"up": "scroll_page(-1)", "down": "scroll_page(1)"}),
-        Key("Esc", "back to the charts", {"escape": "back"}),
     ),
     "Time": (
         Key("space", "pause; in a replay, play", {"space": "pause"}),
@@ -40,7 +38,9 @@ GROUPS: dict[str, tuple[Key, ...]] = {
         ),
     ),
     "Other": (
-        Key("s", "save what was seen as a recording", {"s": "save"}),
+        Key("↑ ↓", "scroll", {"up": "scroll_page(-1)", "down": "scroll_page(1)"}),
+        Key("Esc", "back to the charts", {"escape": "back"}),
+        Key("s", "save it all as a recording", {"s": "save"}),
         Key("Ctrl-L", "redraw", {"ctrl+l": "redraw"}),
         Key("q Ctrl-C", "quit; the trainer goes on", {"q,ctrl+c": "app.quit"}),
     ),

@@ -2,7 +2,6 @@
 
 from typing import TYPE_CHECKING
 
-from dstop.errors import DstopError
 from dstop.feed.base import Feed
 from dstop.ui.app import Dstop, Ending
 from dstop.ui.controls import ControlledDashboard
@@ -37,6 +36,6 @@ def choose(candidates: "list[Candidate]", *, ascii_only: bool, no_color: bool, l
 
 def _run(app: Dstop) -> Ending:
     ending = app.run()
-    if app.return_code:
-        raise DstopError("the screen failed, which is a bug in dstop; --headless and --once work without it")
+    if app.failure:
+        raise app.failure
     return ending or "quit"

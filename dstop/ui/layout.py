@@ -4,18 +4,20 @@ from typing import Literal, NamedTuple
 
 from textual.geometry import Region
 
+from dstop.ui.fit import wrapped
+
 SUBJECTS = ("gpu", "cpu", "memory", "steps")
 SCALE_WIDTH = 5
 
 # stack: one box with the charts above each other. boxes: side by side. rows: words beside sparklines.
 Form = Literal["stack", "boxes", "rows"]
 
+_SIDE_SHARE, _ENLARGED_SIDE_SHARE = 0.3, 0.4
 _SHORTEST_STACK = 13  # a title and two rows for each subject, and the axis
 _COMFORTABLE_STACK = 17
 _NARROWEST_BOXES = 150
 _NARROWEST_WITH_SIDE = 76
 _NARROWEST_TWO_TABLES = 180
-_ABSENT_ROWS = 3
 
 
 class Needs(NamedTuple):
@@ -24,7 +26,7 @@ class Needs(NamedTuple):
     verdict_rows: int
     footer_rows: int
     page: str | None  # a pane that takes the place of all charts and tables
-    absent: tuple[str, ...]  # subjects that have only a reason to show
+    absent: tuple[tuple[str, str], ...]  # subjects with no chart, and the reason that they show instead
     cards: int
     epochs: int
     ranks: int
@@ -51,7 +53,9 @@ def arrange(width: int, height: int, needs: Needs) -> Layout:
     }
     if needs.page in SUBJECTS:
         chart, axis = body.split_horizontal(body.height - 1)
-        return _stack(regions | {needs.page: chart, "axis": axis}, width, 0.4)._replace(page=needs.page)
+        return _stack(regions | {needs.page: chart, "axis": axis}, width, _ENLARGED_SIDE_SHARE)._replace(
+            page=needs.page
+        )
     if width >= _NARROWEST_BOXES and body.height < _COMFORTABLE_STACK:
         layout = _boxes(body)
     elif body.height < _SHORTEST_STACK:
@@ -59,7 +63,7 @@ def arrange(width: int, height: int, needs: Needs) -> Layout:
     else:
         tables = _tables(body, needs)
         charts_height = min((table.y for table in tables.values()), default=body.bottom) - body.y
-        layout = _stack(tables | _above_each_other(body._replace(height=charts_height), needs), width, 0.3)
+        layout = _stack(tables | _above_each_other(body._replace(height=charts_height), needs), width, _SIDE_SHARE)
     return layout._replace(regions=regions | ({needs.page: body} if needs.page else layout.regions), page=needs.page)
 
 
@@ -80,16 +84,18 @@ def _boxes(body: Region) -> Layout:
 
 def _rows(body: Region, needs: Needs) -> Layout:
     chart_x = max(26, min(body.width * 11 // 20, 66))
-    regions = _above_each_other(body, needs._replace(absent=(), cards=1))
+    regions = _above_each_other(body, needs._replace(cards=1))
     return Layout(regions, "rows", chart_x, body.width - chart_x - 1, 0)
 
 
 def _above_each_other(body: Region, needs: Needs) -> dict[str, Region]:
     """The subjects with the axis under them. Rows are dealt one at a time, to whoever has fewest for its weight."""
-    weights = {"steps": 1.15, "cpu": 1.0, "memory": 1.0, "gpu": 1.0 if needs.cards < 5 else 1.6}
+    weights = {"gpu": 1.0 if needs.cards < 5 else 1.6, "steps": 1.15, "cpu": 1.0, "memory": 1.0}
+    reason_width = body.width * (1 - _SIDE_SHARE) - 8 if body.width >= _NARROWEST_WITH_SIDE else body.width - 4
+    enough = {name: 1 + len(wrapped(int(reason_width), reason)) for name, reason in needs.absent}
     heights = dict.fromkeys(weights, 0)
     for _ in range(max(body.height - 1, min(body.height, len(SUBJECTS)))):
-        wanting = (name for name in weights if name not in needs.absent or heights[name] < _ABSENT_ROWS)
+        wanting = (name for name in weights if heights[name] < enough.get(name, body.height))
         heights[
             min(wanting, key=lambda name: heights[name] / weights[name] if heights[name] > 2 else heights[name])
         ] += 1

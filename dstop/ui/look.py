@@ -20,6 +20,7 @@ Palette = Literal["dark", "light", "basic", "none"]
 _ASCII_TERMINALS = ("linux", "vt", "ansi", "dumb", "cons", "sun")
 _RICH_TERMINALS = ("256", "direct", "kitty", "alacritty", "foot", "wezterm", "ghostty")
 _LIGHT_BACKGROUNDS = ("7", "15")
+_BACKDROPS = (0x6A, 0x95)  # every other dot
 # What the screen draws with, beyond the characters that text.to_ascii knows.
 _ASCII_FORMS = {
     "╭╮╰╯├┤┬┴┼": "+",
@@ -89,11 +90,9 @@ def _braille_as_ascii(dots: int) -> str:
     lit = [height for height, row in enumerate(rows) if row]
     if not lit:
         return " "
-    if dots.bit_count() >= 7:
-        return "#"
-    if len(lit) == 4 and dots.bit_count() == 4:
-        return "|" if dots in (0x47, 0xB8) else ":"
-    return "_.-'"[lit[-1]] if len(lit) <= 2 else "+" if lit[-1] == 2 else "*"
+    if dots in _BACKDROPS:
+        return "/"
+    return "_.-'"[lit[-1]] if len(lit) <= 2 else ":"
 
 
 class _AsciiTable(dict[int, str]):

@@ -10,7 +10,7 @@ from dstop.ui.ink import MUTED, PLAIN
 
 Row = tuple[str, ...]
 
-_NARROWEST_GAP, _WIDEST_GAP = 2, 6
+_NARROWEST_GAP, _WIDEST_GAP = 2, 8
 
 
 class Column(NamedTuple):

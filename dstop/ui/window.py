@@ -12,6 +12,8 @@ Trace = list[float | None]
 _SETTLED_AFTER_S = 6.0
 # Samples are taken just after the second. That sliver does not get a cell of its own.
 _SLIVER_S = 0.1
+# Where a sample ends exactly on the edge of a dot, rounding would decide whose it is.
+_OFF_THE_EDGE_S = 1e-6
 
 
 class Window(NamedTuple):
@@ -57,6 +59,7 @@ class Traces:
             if earlier.cell_s == window.cell_s and earlier.first <= window.first:
                 settled = int((then - _SETTLED_AFTER_S - earlier.begin) / dot_s)
                 values = old[2 * (window.first - earlier.first) : max(settled, 0)]
-        values += history.buckets(field, window.begin + len(values) * dot_s, dot_s, count - len(values), how)
+        begin = window.begin + len(values) * dot_s - _OFF_THE_EDGE_S
+        values += history.buckets(field, begin, dot_s, count - len(values), how)
         self._kept[key] = (window, now, values)
         return values

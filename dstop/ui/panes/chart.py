@@ -22,9 +22,13 @@ class ChartPane(Pane):
         self.subject = subject
         self._key = SUBJECTS.index(name) + 1
 
-    def paint(self, canvas: Canvas, layout: Layout) -> None:
+    def reason(self) -> str | None:
+        """What stands in place of the chart."""
         absence = self.subject.absence()
-        reason = None if absence is None else text.printable(absence)
+        return None if absence is None else text.printable(absence)
+
+    def paint(self, canvas: Canvas, layout: Layout) -> None:
+        reason = self.reason()
         self.subject.coarse = layout.form == "rows"
         if layout.form == "rows":
             self._paint_row(canvas, layout, reason)
@@ -35,13 +39,13 @@ class ChartPane(Pane):
         subject, width = self.subject, canvas.width
         alone = layout.form == "boxes"
         rows = canvas.height - 1 - alone
-        divider = width - layout.side_width - 4 if layout.side_width and reason is None else None
+        divider = width - layout.side_width - 4 if layout.side_width else None
         canvas.write(0, 0, _frame(width, rows, divider, alone or self.name in (SUBJECTS[0], layout.page)))
         self._paint_title(canvas, reason is None)
         if alone:
             canvas.write(0, canvas.height - 1, f"{FRAME}╰{'─' * (width - 2)}╯")
         if reason is not None:
-            canvas.write(2, 1, "\n".join(paragraph(width - 4, reason, most_lines=rows)))
+            canvas.write(2, 1, "\n".join(paragraph((divider or width - 1) - 3, reason, most_lines=rows)))
             return
         if divider:
             canvas.write(divider + 2, 1, _lines(subject.lines(layout.side_width, rows)))
@@ -74,8 +78,8 @@ class ChartPane(Pane):
         canvas.write(1 + _NAME_WIDTH, 0, first_that_fits(room - _NAME_WIDTH, *subject.headlines()))
         indent = _NAME_WIDTH if room > 36 else 1
         notes = flowed(room + 1 - indent, subject.notes(room + 1 - indent))
-        canvas.write(1 + indent, 1, _lines(notes))
         self._paint_chart(canvas, layout, 0, canvas.height)
+        canvas.write(1 + indent, 1, _lines(notes[: canvas.height - 1]))
 
     def _paint_chart(self, canvas: Canvas, layout: Layout, top: int, rows: int) -> None:
         if rows < 1:
@@ -86,10 +90,7 @@ class ChartPane(Pane):
             for column, _ in epochs:
                 plot.chart.rule(column, "┊", FRAME)
             canvas.write(x, y, plot.chart.text())
-            if len(plot.top) <= SCALE_WIDTH:
-                canvas.write(x - 1 - len(plot.top), y, MUTED + plot.top)
-            if plot.rows > 1 and layout.form != "rows":
-                canvas.write(x - 1 - len(plot.bottom), y + plot.rows - 1, MUTED + plot.bottom)
+            canvas.write(x - 1 - SCALE_WIDTH, y, _scale(plot.rows, plot.top, plot.name, self.subject.coarse))
             y += plot.rows
         for column, mark in self.subject.marks() if rows > 2 or self.name == "cpu" else ():
             if 0 <= column <= layout.cells - measure(mark):
@@ -100,6 +101,17 @@ class ChartPane(Pane):
 
 def _lines(lines: list[str]) -> str:
     return f"\n{PLAIN}".join(lines)
+
+
+@lru_cache(maxsize=32)
+def _scale(rows: int, top: str, name: str, coarse: bool) -> str:
+    labels = [""] * rows
+    if not coarse:
+        labels[-1] = "0"
+    labels[0] = top
+    if name:
+        labels[(rows - 1) // 2] = name
+    return MUTED + "\n".join(label.rjust(SCALE_WIDTH) if len(label) <= SCALE_WIDTH else "" for label in labels)
 
 
 @lru_cache(maxsize=8)

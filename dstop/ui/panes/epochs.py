@@ -22,7 +22,7 @@ _COLUMNS = tuple(
     for place, (title, _) in enumerate(epoch_table.COLUMNS)
 )
 # The row of the running epoch holds means, which move slowly; the header has the step as it is now.
-_REDRAW_AFTER_S = 4
+_REDRAW_AFTER_S = 2
 _MOST_COUNTED = 32
 
 

@@ -11,7 +11,7 @@ _LABEL_WIDTH = 11
 _LEGEND = (
     (f"{GPU.line}⣿⣿{CPU.line}⣿⣿{MEMORY.line}⣿⣿{STEPS.line}⣿⣿", "the job"),
     (f"{WARNING.fill}████", "its sys time or swap"),
-    (f"{OTHER.line}⢕⢕⢕⢕", "other programs on the GPU"),
+    (f"{OTHER.line}⡪⡪⡪⡪", "other programs on the GPU"),
     (f"{OTHER.line}⠂⠂⠂⠂", "the best epoch; dev loss"),
     (f"{FRAME}┊", "an epoch begins"),
     (f"{WARNING.title}▾", "a spike in sys time"),
@@ -40,7 +40,7 @@ def _lay_out(width: int) -> list[str]:
     legend = _section(column - 1, "Charts", list(_LEGEND))
     if not two_columns:
         return look + time + other + legend[:-1]
-    pairs = zip_longest(look + other[:-1], time + legend[:-1], fillvalue="")
+    pairs = zip_longest(look + time[:-1], other + legend[:-1], fillvalue="")
     return [padded(column, left) + right for left, right in pairs]
 
 

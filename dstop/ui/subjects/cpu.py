@@ -10,8 +10,8 @@ from dstop.ui.fit import flowed, labelled, spread, strong
 from dstop.ui.ink import CPU, MUTED, OTHER, PLAIN, WARNING
 from dstop.ui.subjects.subject import Gauge, Plot, Subject, bars, gauges, round_top, share_of
 
-_WIDEST_BAR = 6
-_NOTABLE_CORE_PERCENT = 10
+_WIDEST_BAR = 9
+_CORE_SCALES_PERCENT = (20, 100)
 
 
 class CpuSubject(Subject):
@@ -37,7 +37,7 @@ class CpuSubject(Subject):
         ceiling = self._ceiling()
         top = round_top(min(greatest(total), ceiling or math.inf), 1, ceiling)
         chart = self.blank_chart(rows, top)
-        chart.area(total, CPU.line, CPU.fill)
+        chart.area(total, CPU.ramp)
         chart.solid(system, WARNING.fill)
         return [Plot(chart, rows, f"{top:.3g}" if top < 1000 else f"{top:.0f}")]
 
@@ -54,7 +54,8 @@ class CpuSubject(Subject):
 
     def notes(self, width: int) -> list[str]:
         label = "sys per core" if width >= 26 else "sys/core"
-        per_core = self._core_bars(min(width - len(label) - 1, 32), 1, widest=1)
+        percents = self.scene.timeline.core_system_percent(self.scene.t)
+        per_core = _core_bars(percents, 100, min(width - len(label) - 1, 32), 1, widest=1)
         return [*(f"{MUTED}{label} {line}{PLAIN}" for line in per_core), *self._facts()]
 
     def details(self, width: int, rows: int) -> list[str]:
@@ -63,9 +64,10 @@ class CpuSubject(Subject):
         meters = [Gauge(label, share_of(cores, ceiling), text.cores(cores), ink) for label, cores, ink in uses]
         lines = gauges(width, meters, 5) if rows >= 5 else []
         lines += flowed(width, self._facts())[: max((rows - len(lines)) // 3, 1)]
-        busiest = max(self.scene.timeline.core_system_percent(self.scene.t), default=None)
-        lines.append(spread(width, f"{MUTED}sys per core", labelled("most", text.percent(busiest))))
-        return lines + self._core_bars(width, rows - len(lines), _WIDEST_BAR)
+        percents = self.scene.timeline.core_system_percent(self.scene.t)
+        top = next(top for top in _CORE_SCALES_PERCENT if top >= max(percents, default=0))
+        lines.append(spread(width, f"{MUTED}sys per core", f"{MUTED}0–{top}%"))
+        return lines + _core_bars(percents, top, width, rows - len(lines), _WIDEST_BAR)
 
     def _ceiling(self) -> float | None:
         facts = self.scene.timeline.facts
@@ -95,13 +97,13 @@ class CpuSubject(Subject):
             facts.append(f"{MUTED}I/O: {text.printable(reason)}")
         return facts
 
-    def _core_bars(self, width: int, rows: int, widest: int) -> list[str]:
-        """A bar for each core. With more cores than columns, a bar is the busiest of some neighbours."""
-        percents = self.scene.timeline.core_system_percent(self.scene.t)
-        if not percents or width < 1 or rows < 1:
-            return []
-        group = math.ceil(len(percents) / width)
-        busiest = [max(percents[first : first + group]) for first in range(0, len(percents), group)]
-        eighths = tuple(max(1, round(percent * rows * 8 / 100)) for percent in busiest)  # a foot shows a zero
-        ink = WARNING.fill if max(busiest) >= _NOTABLE_CORE_PERCENT else OTHER.fill
-        return [ink + line for line in bars(eighths, rows, min((width + 1) // len(eighths), widest))]
+
+def _core_bars(percents: bytes, top: int, width: int, rows: int, widest: int) -> list[str]:
+    """A bar for each core. With more cores than columns, a bar is the busiest of some neighbours."""
+    if not percents or width < 1 or rows < 1:
+        return []
+    group = math.ceil(len(percents) / width)
+    busiest = percents if group == 1 else [max(percents[n : n + group]) for n in range(0, len(percents), group)]
+    eighths = tuple([round(percent * rows * 8 / top) or 1 for percent in busiest])  # a foot shows a zero
+    ink = WARNING.fill if max(busiest) > _CORE_SCALES_PERCENT[0] else OTHER.fill
+    return [ink + line for line in bars(eighths, rows, min((width + 1) // len(eighths), widest))]

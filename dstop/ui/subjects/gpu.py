@@ -30,6 +30,7 @@ _MOST_NAMED = 4
 class GpuSubject(Subject):
     name = "GPU"
     hue = GPU
+    fewest_detail_rows = 3
 
     def absence(self) -> str | None:
         inventory = self.scene.timeline.gpus.inventory
@@ -63,10 +64,10 @@ class GpuSubject(Subject):
 
     def plots(self, rows: int) -> list[Plot]:
         cards = self.scene.cards
-        if len(cards) == 1 or rows < len(cards):
+        if len(cards) == 1 or rows < len(cards) or self.coarse:
             return [Plot(self._chart(cards, rows), rows, "100%")]
         each = rows // len(cards)
-        return [Plot(self._chart([card], each), each, f"GPU{card.gpu.device.index:2}", "") for card in cards]
+        return [Plot(self._chart([card], each), each, "100%", f"GPU{card.gpu.device.index:2}") for card in cards]
 
     def notes(self, width: int) -> list[str]:
         cards = self.scene.cards
@@ -90,13 +91,14 @@ class GpuSubject(Subject):
             lines = [_card_line(width, card) for card in cards]
         else:
             return flowed(width, self.notes(width))
-        lines += others + self._remarks(width) + flowed(width, self._folded())
+        lines += others + self._remarks(width)
+        if len(lines) > rows:
+            return flowed(width, self.notes(width))
+        lines += flowed(width, self._folded())
         if rows - len(lines) >= 3 and (total := _total_bytes(cards[0])):
             gpu = cards[0].gpu
             lines.append(spread(width, f"{MUTED}memory of GPU {gpu.device.index}", f"{MUTED}0–{text.size(total)}"))
-            lines += inset(
-                self.scene, (width, rows - len(lines)), gpu.history, "memory_used_bytes", total, lambda _: GPU
-            )
+            lines += inset(self.scene, (width, rows - len(lines)), gpu.history, "memory_used_bytes", total, GPU)
         return lines
 
     def _one_card(self, width: int, card: Card) -> list[str]:
@@ -113,10 +115,10 @@ class GpuSubject(Subject):
         chart = self.blank_chart(rows, 100)
         job = self._trace(cards, "job_percent")
         if any(card.figures.job_percent is None for card in cards):
-            chart.backdrop(self._trace(cards, "percent"), OTHER.line)
+            chart.backdrop(self._trace(cards, "percent"), OTHER.ramp[1])
         elif greatest(others := self._trace(cards, "others_percent")) >= 1:
-            chart.backdrop(stacked(job, others), OTHER.line)
-        chart.area(job, GPU.line, GPU.fill)
+            chart.backdrop(stacked(job, others), OTHER.ramp[1])
+        chart.area(job, GPU.ramp)
         return chart
 
     def _trace(self, cards: list[Card], field: str) -> Trace:

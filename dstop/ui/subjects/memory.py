@@ -4,11 +4,11 @@ from dstop import text
 from dstop._ext.chart import greatest
 from dstop.timeline.history import MAX
 from dstop.ui.fit import DOT, first_that_fits, flowed, labelled, paragraph, spread, strong
-from dstop.ui.ink import CRITICAL, MEMORY, MUTED, OTHER, PLAIN, WARNING, Hue
+from dstop.ui.ink import CRITICAL, MEMORY, MUTED, OTHER, PLAIN, WARNING
 from dstop.ui.subjects.subject import Gauge, Plot, Subject, gauges, inset, round_top, share_of, short_size
-from dstop.ui.window import Trace
 
 _MIB = 1024**2
+_PRESSURE_CELLS = 16
 _NOTABLE_PRESSURE_PERCENT = 10
 _NOTABLE_TRAFFIC_BYTES_PER_S = _MIB
 
@@ -37,14 +37,17 @@ class MemorySubject(Subject):
         limit = self.scene.figures.limit_bytes or self.scene.timeline.latest.limit_bytes
         top = round_top(greatest(resident), 16 * _MIB, limit)
         chart = self.blank_chart(rows, top)
-        chart.area(resident, MEMORY.line, MEMORY.fill)
+        chart.area(resident, MEMORY.ramp)
         chart.solid(swapped, WARNING.fill)
         return [Plot(chart, rows, short_size(top).replace(".0", ""))]
 
     def notes(self, width: int) -> list[str]:
         figures = self.scene.figures
         swap = labelled("swap", text.size(figures.swap_used_bytes)) if figures.swap_total_bytes else self._no_swap()
-        pressure = self._pressure(width) or f"{MUTED}no pressure figures"
+        reason = self.scene.missing("pressure")
+        pressure = self._pressure(width) or first_that_fits(
+            width, *([f"{MUTED}pressure: {text.printable(reason)}"] if reason else []), f"{MUTED}pressure unknown (f)"
+        )
         troubled = (figures.memory_pressure_percent or 0) >= _NOTABLE_PRESSURE_PERCENT
         return [*((pressure, swap) if troubled else (swap, pressure)), self._traffic(width), self._available()]
 
@@ -56,18 +59,39 @@ class MemorySubject(Subject):
         meters = [Gauge(label, share_of(used, of), text.size_of(used, of), ink) for label, used, of, ink in amounts]
         lines = gauges(width, meters, 16)
         lines += flowed(width, [self._traffic(width) or self._no_swap()])
-        pressure = self._pressure(width)
-        shared = self.scene.missing("shared-memory")
-        extras = [self._available(), *(paragraph(width, text.printable(shared)) if shared else [])]
-        lines += extras[: rows - len(lines) - 1]
-        room = rows - len(lines)
-        if not pressure:
-            reason = self.scene.missing("pressure")
-            return lines + (paragraph(width, f"pressure: {text.printable(reason)}", most_lines=room) if reason else [])
-        if room < 2:
-            return [*lines, pressure]
-        chart = inset(self.scene, (width, room - 1), self.scene.timeline.history, "memory_pressure_percent", 100, _hue)
-        return [*lines, spread(width, pressure, f"{MUTED}0–100%"), *chart]
+        pressure, available = self._pressure(width), self._available()
+        for signal in ("pressure", "shared-memory"):
+            if reason := self.scene.missing(signal):
+                room = rows - len(lines) - bool(pressure)
+                lines += paragraph(width, f"{signal}: {text.printable(reason)}", most_lines=room)
+        # The last line heads a chart: of pressure if there has been any, else of what is left.
+        if pressure and self._was_under_pressure():
+            before, heading, field, top, scale, hue = (
+                available,
+                pressure,
+                "memory_pressure_percent",
+                100.0,
+                "100%",
+                WARNING,
+            )
+        else:
+            top = figures.limit_bytes or 1.0
+            before, heading, field, scale, hue = pressure, available, "available_bytes", text.size(top), OTHER
+        room = rows - len(lines) - bool(before) - 1
+        if room < 1:
+            return lines + flowed(width, [pressure, available])
+        chart = inset(self.scene, (width, room), self.scene.timeline.history, field, top, hue)
+        return [*lines, *filter(None, [before]), spread(width, heading, f"{MUTED}0–{scale}"), *chart]
+
+    def _was_under_pressure(self) -> bool:
+        window = self.scene.view.window(_PRESSURE_CELLS)
+        return self.scene.remember(
+            "pressure",
+            window,
+            lambda: (
+                greatest(self.scene.trace("memory_pressure_percent", MAX, window=window)) >= _NOTABLE_PRESSURE_PERCENT
+            ),
+        )
 
     def _is_limited(self) -> bool:
         sample, limit = self.scene.timeline.sample, self.scene.figures.limit_bytes
@@ -99,7 +123,3 @@ class MemorySubject(Subject):
             f"{MUTED}swap in {ink}{text.size(into)}/s {MUTED}out {ink}{text.size(out)}/s",
             f"{MUTED}swap in {ink}{short_size(into)} {MUTED}out {ink}{short_size(out)}/s",
         )
-
-
-def _hue(pressure: Trace) -> Hue:
-    return WARNING if greatest(pressure) >= _NOTABLE_PRESSURE_PERCENT else OTHER

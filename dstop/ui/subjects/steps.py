@@ -52,7 +52,7 @@ class StepsSubject(Subject):
         rate, reference = self.scene.trace("steps_per_s"), self.scene.trace("reference_steps_per_s")
         top = decimal_top(max(greatest(rate), greatest(reference)))
         chart = self.blank_chart(rows, top)
-        chart.area(rate, STEPS.line, STEPS.fill)
+        chart.area(rate, STEPS.ramp)
         chart.dashes(reference, OTHER.line)
         return [Plot(chart, rows, f"{top / 1000:g}k" if top >= 1000 else f"{top:g}")]
 

@@ -1,7 +1,6 @@
 """What a subject is, and the pieces that the four share."""
 
 import math
-from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -11,7 +10,6 @@ from dstop.timeline.history import MAX, History
 from dstop.ui.fit import flowed, meter, spread
 from dstop.ui.ink import MUTED, Hue
 from dstop.ui.scene import Scene
-from dstop.ui.window import Trace
 
 _BARS = " ▁▂▃▄▅▆▇█"
 _SHORTEST_METER = 4
@@ -21,7 +19,7 @@ class Plot(NamedTuple):
     chart: Chart
     rows: int
     top: str  # the label at the top of the scale
-    bottom: str = "0"
+    name: str = ""  # where there are several
 
 
 class Gauge(NamedTuple):
@@ -80,7 +78,10 @@ class Subject:
 
 def round_top(peak: float, least: float, ceiling: float | None) -> float:
     """The top of a scale: the ceiling, unless the figures would be lost at the bottom of it."""
-    top = 2.0 ** math.ceil(math.log2(max(peak * 1.25, least)))
+    wanted = max(peak * 1.15, least)
+    top = 2.0 ** math.ceil(math.log2(wanted))
+    if top * 0.75 >= wanted:
+        top *= 0.75
     return ceiling if ceiling and top * 1.5 > ceiling >= peak * 0.9 else top
 
 
@@ -124,17 +125,14 @@ def bars(eighths: tuple[int, ...], rows: int, each: int) -> list[str]:
     ]
 
 
-def inset(
-    scene: Scene, size: tuple[int, int], history: History[Any], field: str, top: float, hue: Callable[[Trace], Hue]
-) -> list[str]:
+def inset(scene: Scene, size: tuple[int, int], history: History[Any], field: str, top: float, hue: Hue) -> list[str]:
     """A small chart over the same stretch of time as the large ones. It is drawn again when it has moved on."""
     width, rows = size
     window = scene.view.window(width)
 
     def draw() -> list[str]:
-        values = scene.trace(field, MAX, history, window)
-        chart, colours = Chart(width, rows, 0, top, coarse=rows == 1), hue(values)
-        chart.area(values, colours.line, colours.fill)
+        chart = Chart(width, rows, 0, top, coarse=rows == 1)
+        chart.area(scene.trace(field, MAX, history, window), hue.ramp)
         return chart.text().split("\n")
 
     return scene.remember(field, (window, rows, top, history), draw)

@@ -1,0 +1,121 @@
+"""The screen without a terminal, over simulated runs."""
+
+import asyncio
+import contextlib
+import contextvars
+
+from textual.events import Key
+from textual.keys import _character_to_key
+
+from dstop.analysis import Analysis
+from dstop.diagnose.diagnosis import Diagnosis
+from dstop.feed.base import Feed
+from dstop.records.finding import Finding
+from dstop.ui.app import Dstop
+from dstop.ui.controls import ControlledDashboard
+from dstop.ui.look import Look
+from tests.support.synthetic import GIB, SimulatedRun
+
+SLOWER = Finding(
+    "sys-time-spike",
+    "warning",
+    "6.1× slower than epoch 2 for 5 min: the kernel is compacting memory (8.0 cores in sys time)",
+    ("300 compaction stalls a second.", "Huge pages: enabled=always, defrag=always."),
+    "As root: `echo never > /sys/kernel/mm/transparent_hugepage/defrag`.",
+    t=1200.0,
+    brief="6.1× slower: the kernel is compacting memory",
+)
+
+
+def slowed_run(**options):
+    run = SimulatedRun(1500, **{"gpus": 1, "resident_kib": 23 * GIB} | options)
+    trouble = {"system_cores": 8, "user_cores": 0.6, "speed": 0.16, "gpu_percent": 9, "memory_pressure_percent": 38}
+    return run.at(1200, job_swap_kib=GIB, swap_out_kib_per_s=1200, **trouble).add(1200, SLOWER)
+
+
+def feed_of(records, feed_type=Feed):
+    """No rule runs, so that the screen's tests do not follow the rules' wording. Findings are put in as records."""
+    analysis = Analysis()
+    analysis.diagnosis = Diagnosis(analysis.timeline, rules=())
+    analysis.add(records)
+    return feed_type(analysis)
+
+
+class Session:
+    """Textual's pilot behind plain calls. The app runs only while one of them does."""
+
+    def __init__(self, screen, size):
+        self.screen = screen
+        self.app = Dstop(screen)
+        self.bells = 0
+        self.app.bell = self._ring
+        self._size = size
+        self._loop = asyncio.new_event_loop()
+
+    def __enter__(self):
+        self._ready, self._over = self._loop.create_future(), self._loop.create_future()
+        self._task = self._loop.create_task(self._serve())
+        self._loop.run_until_complete(asyncio.wait([self._ready, self._task], return_when=asyncio.FIRST_COMPLETED))
+        self._pilot, self._context = (self._ready if self._ready.done() else self._task).result()
+        return self
+
+    def __exit__(self, *_):
+        with contextlib.closing(self._loop):
+            self._over.set_result(None)
+            self._loop.run_until_complete(self._task)
+
+    def press(self, *keys):
+        for key in keys:
+            self._post(key)
+            self._run(self._pilot.pause(0))
+        return self.text()
+
+    def press_last(self, key):
+        """For a key that ends the app."""
+        self._run(self._pilot.press(key))
+
+    def call(self, function, *arguments):
+        async def within_loop():
+            function(*arguments)
+
+        self._run(within_loop())
+
+    def resize(self, columns, rows):
+        self._run(self._pilot.resize_terminal(columns, rows))
+        return self.text()
+
+    def publish(self, records):
+        self.screen.feed.publish(records)
+        self.call(self.screen.draw)
+        return self.text()
+
+    def wait(self, seconds=0.05):
+        self._run(asyncio.sleep(seconds))
+        return self.text()
+
+    def strips(self):
+        """What Textual's compositor would send to a terminal."""
+        self._run(self._pilot.pause(0))
+        return self._context.run(self.screen._compositor.render_strips)
+
+    def text(self):
+        return "\n".join(strip.text.rstrip() for strip in self.strips())
+
+    async def _serve(self):
+        async with self.app.run_test(size=self._size) as pilot:
+            self._ready.set_result((pilot, contextvars.copy_context()))
+            await self._over
+
+    def _run(self, coroutine):
+        self._loop.run_until_complete(self._context.run(self._loop.create_task, coroutine))
+
+    def _post(self, key):
+        """The pilot's own presses each wait for the process to fall idle, which is slow."""
+        self.call(self.app.post_message, Key(key if len(key) > 1 else _character_to_key(key), None))
+
+    def _ring(self):
+        self.bells += 1
+
+
+def dashboard(feed, size=(120, 40), look=None, *, replay=False):
+    return Session(ControlledDashboard(feed, look or Look(), replay=replay), size)

@@ -1,0 +1,100 @@
+import re
+
+import pytest
+from textual.geometry import Size
+
+from dstop._ext.canvas import Canvas, measure
+from dstop.ui.layout import SUBJECTS, Needs, arrange
+from dstop.ui.panes import pane
+from tests.support.screen import dashboard, feed_of, slowed_run
+from tests.support.synthetic import GIB, SimulatedRun
+
+WIDTHS = (40, 41, 47, 59, 60, 69, 75, 76, 80, 99, 120, 149, 150, 179, 180, 200, 240)
+HEIGHTS = (12, 13, 15, 16, 17, 19, 20, 24, 29, 30, 40, 70)
+TOO_SMALL = ((1, 1), (2, 50), (10, 3), (20, 6), (27, 11), (300, 2), (160, 5))
+INK = re.compile("[\ue000-\ue03f]")
+FIGURE = re.compile(r"\d[\w/.:,%°×]*")
+RUNS = {
+    "slowed": slowed_run,
+    "large": lambda: SimulatedRun(
+        200,
+        gpus=8,
+        cores=512,
+        user_cores=300,
+        memory_total_kib=2000 * GIB,
+        resident_kib=1500 * GIB,
+        steps_per_s=12_000,
+        steps_per_epoch=600_000,
+        first_epoch=1000,
+        other_gpu_percent=8,
+        other_gpu_memory_kib=GIB,
+        other_name="a-program-with-a-very-long-name-indeed",
+    ),
+    "bare": lambda: SimulatedRun(90, gpus=0, progress=False, has_pressure=False, swap_total_kib=0),
+}
+
+
+class CheckedCanvas(Canvas):
+    """Remembers each figure that was written, to see whether it is still there, whole, at the end."""
+
+    figures = ()
+
+    def clear(self):
+        self.figures = ()
+        super().clear()
+
+    def write(self, x, y, text):
+        for row, line in enumerate(INK.sub("", text).split("\n"), y):
+            assert not line.strip() or (row < self.height and x + measure(line.rstrip()) <= self.width), line
+            self.figures += tuple((row, figure) for figure in FIGURE.findall(line))
+        return super().write(x, y, text)
+
+    def rows(self):
+        return ["".join(text for text, _ in self.runs(y)) for y in range(self.height)]
+
+
+def check(screen, size, charted):
+    screen.draw_at(size)
+    canvases = {name: shown.canvas for name, shown in screen.panes.items() if shown.canvas.height}
+    rows = {name: canvas.rows() for name, canvas in canvases.items()}
+    for name, canvas in canvases.items():
+        assert all(figure in rows[name][row] for row, figure in canvas.figures), (size, rows[name], canvas.figures)
+    for name, title in zip(SUBJECTS, ("GPU", "CPU", "Memory", "Steps"), strict=True):
+        assert title in rows[name][0], (size, rows[name])
+        if name in charted:
+            assert re.search(title + r" +\D{0,4}\d", rows[name][0]), (size, rows[name])
+            assert re.search("[⠁-⣿▁-█]{5}", "".join(rows[name])), (size, rows[name])
+        else:
+            assert re.search(r"[a-z]+ [a-z]+", "".join(rows[name]), re.IGNORECASE), (size, rows[name])
+    assert re.search("slower|training|running", rows["verdict"][0]), size
+    assert "simulated" in rows["header"][0], size
+
+
+@pytest.mark.parametrize("run", RUNS)
+def test_at_every_size_all_subjects_show_and_no_figure_is_cut(run, monkeypatch):
+    monkeypatch.setattr(pane, "Canvas", CheckedCanvas)
+    charted = ("cpu", "memory") if run == "bare" else SUBJECTS
+    with dashboard(feed_of(RUNS[run]())) as session:
+        # In one call, so that Textual does not lay out each size as well.
+        session.call(lambda: [check(session.screen, Size(w, h), charted) for w in WIDTHS for h in HEIGHTS])
+
+
+@pytest.mark.parametrize("page", [None, "gpu", "findings"])
+@pytest.mark.parametrize(("epochs", "ranks"), [(0, 0), (30, 0), (2, 8)])
+def test_the_panes_cover_the_terminal_exactly(page, epochs, ranks):
+    needs = Needs(2, 1, page, (), 8, epochs, ranks, odd_rank=True, output=True)
+    for width in WIDTHS:
+        for height in HEIGHTS:
+            regions = [region for region in arrange(width, height, needs).regions.values() if region.area]
+            assert sum(region.area for region in regions) == width * height
+            assert not any(a.overlaps(b) for place, a in enumerate(regions) for b in regions[:place])
+
+
+def test_a_terminal_that_is_too_small_does_no_harm(slowed):
+    with dashboard(slowed, (40, 12)) as session:
+        before = session.text()
+        for key in ("escape", "1", "4", "f", "e", "p", "o", "h", "escape"):
+            session.press(key)
+            session.call(lambda: [session.screen.draw_at(Size(*size)) for size in TOO_SMALL])
+        session.resize(80, 24)
+        assert session.resize(40, 12) == before
