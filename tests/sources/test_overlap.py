@@ -20,6 +20,10 @@ def test_a_redrawn_line_is_given_whole():
     assert unseen(f"{numbered(0, 9)}{bar(0, 1)}\n", f"{numbered(2, 9)}{bar(0, 12)}\n") == f"{bar(0, 12)}\n"
 
 
+def test_a_short_line_above_a_bar_is_not_given_again():
+    assert unseen("saved\n 10%|#  | 5/50\n", "saved\n 20%|## | 10/50\n") == " 20%|## | 10/50\n"
+
+
 def test_lines_that_repeat_are_not_taken_for_the_overlap():
     warning = "the same long warning at the end of every epoch, word for word, again\n" * 2
     text = [f"{warning}{bar(epoch, 9)}\n" for epoch in range(6)]

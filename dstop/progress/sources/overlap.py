@@ -14,7 +14,10 @@ def unseen(old: str, new: str) -> str | None:
     scrolled = _longest_match(new, within=old)[1]
     start, length = _longest_match(old, within=new)
     if not scrolled and not length:
-        return None
+        # With little on the screen, the probe itself takes in a line that was redrawn.
+        scrolled = _common_length(old, new)
+        if "\n" not in new[:scrolled]:
+            return None
     seen = scrolled if scrolled >= length else start + length
     return new[_redraw_start(new, seen) :]
 
