@@ -46,9 +46,9 @@ def container(tmp_path):
     return Container(tmp_path)
 
 
-def view(compute, percents, *, percent=90, used=None, minor=0, graphics=None):
+def view(compute, percents, *, percent=90, used=None, minor=0):
     used = sum(filter(None, compute.values())) if used is None else used
-    return CardView({"percent": percent, "memory_used_kib": used}, compute, percents, graphics or {}, {}, minor)
+    return CardView({"percent": percent, "memory_used_kib": used}, compute, percents, minor=minor)
 
 
 def summary(share):

@@ -8,10 +8,11 @@ import threading
 from pathlib import Path
 
 import psutil
+import pynvml
 import pytest
 
 from dstop.collect.gpu import watcher
-from tests.support.cli import dstop_json, wait_for
+from tests.support.cli import ROOT, dstop_json, wait_for
 from tests.support.nvml import (
     CRASH,
     DRIVER_NOT_LOADED,
@@ -143,10 +144,13 @@ def test_the_helper_outlives_the_thread_that_started_it_and_ignores_polite_signa
     assert not has_ended(seen.helper_pid)
 
 
-def test_the_helper_loads_no_large_library(watch):
-    maps = Path(f"/proc/{watch(Card()).settle().helper_pid}/maps").read_text()
-    assert "dstop/_ext/nvml" in maps
-    assert not [name for name in ("msgspec", "psutil", "_bz2") if name in maps]
+def test_the_helper_imports_nothing_large():
+    program = "import sys; sys.path += sys.argv[1:]; import dstop.collect.gpu.{}; print(*sys.modules)"
+    for module in ("helper", "driver"):
+        command = [sys.executable, "-I", "-S", "-c", program.format(module), ROOT, Path(pynvml.__file__).parent]
+        modules = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
+        assert "dstop._ext.nvml" in modules
+        assert not {"msgspec", "psutil", "typing", "dataclasses"}.intersection(modules)
 
 
 @pytest.mark.parametrize("call", ["Init", "ProcessUtilization"])

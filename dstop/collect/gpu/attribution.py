@@ -57,7 +57,7 @@ class Attribution:
         translates = self._version >= LISTS_LOCAL_PIDS_SINCE or not all_listed or None in compute.values()
         if compute and translates and self._version < LISTS_MEMORY_SINCE and not (sampled and all_listed):
             # If there is a figure, it is that of the process with the same pid on the host.
-            view = view._replace(compute=dict.fromkeys(compute))
+            view.compute = dict.fromkeys(compute)
         return Share(view, owners).by_pid(
             job_is_listed=job_is_listed,
             outsiders_hidden=translates,

@@ -1,15 +1,20 @@
 """One card: its description through pynvml, and its readings through the extension."""
 
+from __future__ import annotations
+
 import ctypes
 import time
 from collections.abc import Callable
-from typing import Any
 
 import pynvml
 
 from dstop._ext.nvml import Device, ProcessList
 from dstop.collect.gpu.smoothing import Smoother
 from dstop.collect.gpu.view import CardView, Listed
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 # Lists hold a lock that the trainer needs too, so those that seldom change are seldom read.
 READINGS_PER_RARE_LIST = 10
@@ -44,7 +49,7 @@ class Card:
         self._compute_pids: set[int] = set()
 
     @classmethod
-    def open(cls, index: int) -> "Card | None":
+    def open(cls, index: int) -> Card | None:
         """None for a card that this user may not use, as under Slurm."""
         try:
             return cls(index, pynvml.nvmlDeviceGetHandleByIndex(index))
@@ -73,12 +78,12 @@ class Card:
     def read(self) -> CardView:
         device = self._device
         if device is None:
-            return CardView({}, None, None, {}, {})
+            return CardView({})
         gauges = device.gauges()
         self.error = device.error
         minor = self._description.get("minor")
         if self.fault:
-            return CardView(gauges, None, None, {}, {}, minor)
+            return CardView(gauges)
         if self._instances is not None:
             return self._read_instances(self._instances, gauges, minor)
 
@@ -87,7 +92,7 @@ class Card:
         percents = self._smoother.add(device.utilization(now_us - SAMPLE_WINDOW_US, now_us), gauges["percent"])
         self._read_rare_lists(device, set(compute or ()))
         self.error = device.error
-        return CardView(gauges, compute, percents, self._graphics, self._mps_clients, minor)
+        return CardView(gauges, compute, percents, graphics=self._graphics, mps_clients=self._mps_clients, minor=minor)
 
     def _read_rare_lists(self, device: Device, compute_pids: set[int]) -> None:
         due = self._readings % READINGS_PER_RARE_LIST == 0 or compute_pids != self._compute_pids
@@ -105,7 +110,7 @@ class Card:
             gauges["memory_used_kib"] = sum(filter(None, used)) if used and None not in used else None
         lists = [instance.processes(ProcessList.COMPUTE) for instance in instances]
         compute = {pid: kib for listed in lists if listed for pid, kib in listed.items()}
-        return CardView(gauges, compute if compute or None not in lists else None, None, {}, {}, minor, mig=True)
+        return CardView(gauges, compute if compute or None not in lists else None, minor=minor, mig=True)
 
     def _find_instances(self) -> list[Any] | None:
         mode = ask(pynvml.nvmlDeviceGetMigMode, self._handle)

@@ -1,8 +1,13 @@
 """Messages between dstop and its helper, over pipes: a length, then marshalled data."""
 
+from __future__ import annotations
+
 import marshal
 import os
-from typing import Any
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 _LENGTH_BYTES = 4
 

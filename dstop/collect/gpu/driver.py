@@ -1,11 +1,15 @@
 """Starting NVML, its inventory, and one reading of all cards."""
 
-from typing import Any
+from __future__ import annotations
 
 import pynvml
 
 from dstop.collect.gpu.attribution import Attribution
 from dstop.collect.gpu.card import Card, ask
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 READINGS_PER_INVENTORY = 60
 
@@ -34,7 +38,7 @@ class DriverError(Exception):
         self.state, self.reason = state, reason
 
     @classmethod
-    def from_code(cls, code: int) -> "DriverError":
+    def from_code(cls, code: int) -> DriverError:
         return cls(*_FAILURES.get(code, ("failed", f"the NVIDIA driver gives error {code}")))
 
 

@@ -12,7 +12,6 @@ import sys
 import time
 from collections.abc import Callable
 from types import SimpleNamespace
-from typing import Any
 
 from dstop._ext import nvml
 from dstop.collect.gpu.channel import encode
@@ -28,7 +27,7 @@ def main(lifeline: int, requests: int, replies: int) -> None:
 
     with open(replies, "wb") as stream:
 
-        def send(message: Any) -> None:
+        def send(message: object) -> None:
             stream.write(encode(message))
             stream.flush()
 
@@ -53,15 +52,7 @@ def _die_with_dstop(lifeline: int) -> None:
         sys.exit()
 
 
-def _release_spare_memory() -> None:
-    """Importing pynvml leaves half a MiB that glibc would keep."""
-    import ctypes
-
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        trim(0)
-
-
-def _serve(requests: int, send: Callable[[Any], None]) -> None:
+def _serve(requests: int, send: Callable[[object], None]) -> None:
     try:
         simulated = nvml.load()
     except OSError as error:
@@ -78,7 +69,6 @@ def _serve(requests: int, send: Callable[[Any], None]) -> None:
 
     try:
         driver = Driver()
-        _release_spare_memory()
         send(inventory := driver.inventory)
         for job_pids in schedule(requests):
             readings = driver.read(job_pids)

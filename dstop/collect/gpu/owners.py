@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Iterable
-from typing import NamedTuple
 
 from dstop.collect import programs
 
@@ -16,9 +15,10 @@ _DEVICE_MAPPING = re.compile(rb" /dev/nvidia(\d+)$", re.MULTILINE)
 _SCHED_PID = re.compile(rb"\((\d+), #threads: \d+\)\n")
 
 
-class Owner(NamedTuple):
-    name: str | None  # None: there is no such process here, or it is hidden
-    in_job: bool
+class Owner:
+    def __init__(self, name: str | None, in_job: bool) -> None:
+        self.name = name  # None: there is no such process here, or it is hidden
+        self.in_job = in_job
 
 
 class Owners:

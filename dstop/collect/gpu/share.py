@@ -1,10 +1,14 @@
 """The job's share of one card, and how far it can be trusted."""
 
-from typing import Any
+from __future__ import annotations
 
 from dstop.collect.gpu.owners import Owner
 from dstop.collect.gpu.smoothing import BUSY_PERCENT
 from dstop.collect.gpu.view import CardView
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 # More memory than this in use beyond what is listed means a process that the driver does not show.
 UNLISTED_KIB = 256 * 1024
@@ -21,7 +25,7 @@ MPS = "MPS credits all its clients' work to its server"
 WSL = "WSL2 gives no figures by process, and Windows shares the card"
 
 _STRANGER = Owner(None, False)
-Fields = dict[str, Any]
+Fields = dict[str, "Any"]
 
 
 class Share:
@@ -156,8 +160,8 @@ class Share:
         return None if self._percents is None else self._percents.get(pid, 0)
 
     def _process(self, pid: int, percent: int | None) -> Fields:
-        name, in_job = self._owner(pid)
-        return {"pid": pid, "name": name, "in_job": in_job, "percent": percent, "memory_kib": self._listed.get(pid)}
+        owner, kib = self._owner(pid), self._listed.get(pid)
+        return {"pid": pid, "name": owner.name, "in_job": owner.in_job, "percent": percent, "memory_kib": kib}
 
     def _owner(self, pid: int) -> Owner:
         return self._owners.get(pid, _STRANGER)

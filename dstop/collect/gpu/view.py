@@ -1,17 +1,26 @@
 """What the driver says about one card, before anyone asks whose work it is."""
 
-from typing import NamedTuple
-
 Listed = dict[int, int | None]  # KiB by pid
 
 
-class CardView(NamedTuple):
+class CardView:
     """Pids are as the driver gave them, which in a container need not be pids that mean anything here."""
 
-    gauges: dict[str, int | None]
-    compute: Listed | None  # None: the driver would not say
-    percents: dict[int, int] | None  # by pid, with idle ones left out; None: the driver would not say
-    graphics: Listed
-    mps_clients: Listed
-    minor: int | None = None
-    mig: bool = False
+    def __init__(
+        self,
+        gauges: dict[str, int | None],
+        compute: Listed | None = None,
+        percents: dict[int, int] | None = None,
+        *,
+        graphics: Listed | None = None,
+        mps_clients: Listed | None = None,
+        minor: int | None = None,
+        mig: bool = False,
+    ) -> None:
+        self.gauges = gauges
+        self.compute = compute  # None: the driver would not say
+        self.percents = percents  # by pid, with idle ones left out; None: the driver would not say
+        self.graphics = graphics or {}
+        self.mps_clients = mps_clients or {}
+        self.minor = minor
+        self.mig = mig
