@@ -3,6 +3,8 @@
 Lines come twice, from several ranks that are not in step, and from bars that are redrawn while another phase runs.
 """
 
+import math
+
 from dstop.progress.state import State
 from dstop.records.progress import Beginning, PhaseKind, Progress, Sequel
 
@@ -201,7 +203,7 @@ class Sequence:
             self._touch(state)
 
     def _keep_broken(self, state: State, new_loss: float | None) -> None:
-        if state.is_broken and new_loss is not None and new_loss - new_loss == 0:
+        if state.is_broken and new_loss is not None and math.isfinite(new_loss):
             self._send()
 
     def _touch(self, state: State) -> None:

@@ -28,7 +28,7 @@ class State:
     done: bool = False
     first_step: int = 0
     in_samples: bool = False
-    rounded: bool = False  # elapsed_s is to the nearest, not cut off
+    timed_s: float | None = None  # for a trainer that does not cut its time off at the second, the finest that is known
     plain: bool = False  # printed by the loop itself, whose count may run on from one epoch into the next
     anew: bool = False  # the dialect knows that this begins a phase
 
@@ -60,7 +60,7 @@ class State:
                 self._time(self.step, news.step, news.elapsed_s)
             self.step, self.plain = news.step, news.plain
         if news.elapsed_s is not None:
-            self.elapsed_s, self.rounded = news.elapsed_s, news.rounded
+            self.elapsed_s, self.timed_s = news.elapsed_s, news.timed_s
         if news.loss is not None:
             self.loss = news.loss
         if news.dataset and len(news.dataset) > len(self.dataset or ""):
@@ -120,7 +120,9 @@ class State:
 
     def _timed_s(self) -> float | None:
         """The elapsed time with its fraction, from the steps that were taken since the printed second last changed."""
-        if not self.elapsed_s or not self.step or self.rounded:
+        if self.timed_s is not None:
+            return None if self.timed_s == self.elapsed_s else self.timed_s
+        if not self.elapsed_s or not self.step:
             return None
         if self.elapsed_s >= _FRACTION_MATTERS_BELOW_S and not self.unseen_share:
             return None

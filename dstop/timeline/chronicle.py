@@ -48,10 +48,11 @@ class Chronicle:
     def _begin(self, news: Progress) -> Phase:
         ledger = self.ledger
         phase = Phase(news.phase, ledger.epoch_of(news), news.dataset, run=ledger.run + (news.begins == "run"))
-        if news.t is not None and not news.step:
-            phase.start_clock(news.t - news.late_s)
-        elif news.t is not None and news.elapsed_s is None and self._moved_t is not None:
-            phase.start_clock(self._moved_t)
+        if news.t is not None and news.elapsed_s is None:
+            if not news.step and not news.done:
+                phase.start_clock(news.t - news.late_s)
+            elif self._moved_t is not None and (news.step or news.phase == "train"):
+                phase.start_clock(self._moved_t)
 
         for earlier in (self.current, *ledger.by_kind["train"][-1:]):
             if earlier and not _is_interrupted(earlier, phase):

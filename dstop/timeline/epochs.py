@@ -19,6 +19,7 @@ from dstop.timeline.usage import UsageMeter
 Activity = Literal["start-up", "opening", "stepping", "between", "finished"]
 
 _LARGEST = 1e15
+_MOST_SPLICES = 64  # each is a pass over all phases
 # The reference's rate is looked up anew when the count has risen by this share.
 _REFERENCE_SPACING = 0.005
 
@@ -35,6 +36,7 @@ class Epochs:
         self._history = Chronicle()  # read behind the live tail, and not yet put in front of it
         self._pace = Pace()
         self._printed_epochs: int | None = None
+        self._splices = 0
         self._gpu_count = 0
         self._reference_step = 0
         self._said_finished = False
@@ -112,8 +114,9 @@ class Epochs:
             chronicle.discard_run()
         if progress.behind:
             self._printed_epochs = self._printed_epochs or progress.epochs
-            if progress.then != "tail":
+            if progress.then != "tail" or self._splices >= _MOST_SPLICES:
                 return
+            self._splices += 1
             self._splice_history()
         else:
             self._printed_epochs = progress.epochs or self._printed_epochs
@@ -143,12 +146,11 @@ class Epochs:
         self._set_rate(t)
 
     def phase_at(self, t: float) -> Phase | None:
-        for phases in (self.phases, self._live.ledger.by_kind["train"]):
-            place = bisect_right(phases, t, key=lambda phase: -math.inf if phase.began_t is None else phase.began_t)
-            phase = phases[place - 1] if place else None
-            if phase and phase.began_t is not None and (phase.ended_t is None or t <= phase.ended_t):
-                return phase
-        return next((p for p in reversed(self.phases) if p.began_t is not None and p.began_t <= t), None)
+        """The phase that ran at `t`, or else the last to have begun by then."""
+        newest, train = _last_begun(self.phases, t), _last_begun(self._live.ledger.by_kind["train"], t)
+        if newest and train and newest.ended_t is not None and newest.ended_t < t:
+            return train if train.ended_t is None or t <= train.ended_t else newest
+        return newest
 
     def slowdown(self, phase: Phase) -> Slowdown | None:
         """None for the best phase itself, and where there is nothing to compare."""
@@ -174,7 +176,7 @@ class Epochs:
 
     def restate(self, before_t: float) -> list[Progress]:
         """Records that stand in for all the progress and usage before `before_t`, in a file that starts there."""
-        return list(restate(self.phases, before_t))
+        return list(restate(self.phases, before_t, self._printed_epochs))
 
     def _follow(self, phase: Phase, news: Progress, same_phase: bool, was_estimated: bool) -> None:
         """Time an advance of the current phase."""
@@ -230,6 +232,11 @@ class Epochs:
         elif self.plan:
             dev_set = max(len(self._live.ledger.groups[-1].validations) - 1, 0)
             phase.total = planned_steps(self.plan, phase, self._gpu_count, dev_set)
+
+
+def _last_begun(phases: list[Phase], t: float) -> Phase | None:
+    place = bisect_right(phases, t, key=lambda phase: -math.inf if phase.began_t is None else phase.began_t)
+    return phases[place - 1] if place and phases[place - 1].began_t is not None else None
 
 
 def _is_plausible(news: Progress) -> bool:

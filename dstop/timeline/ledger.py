@@ -58,6 +58,8 @@ class Ledger:
 
     def enter(self, phase: Phase) -> None:
         """Hold a finished phase against its like."""
+        if len(self._peers) > MOST_PHASES:
+            self._peers.clear()  # records that rename their phase again and again
         self._peers.setdefault((phase.run, phase.kind, phase.dataset, phase.printed_total), Peers()).enter(phase)
 
     def append(self, phase: Phase) -> None:

@@ -59,6 +59,10 @@ class Phase:
         """Whether the time of its steps is known, and not only of the whole."""
         return len(self.curve) >= min(_DETAILED_POINTS, (self.steps or 0) + 1)
 
+    @property
+    def _awaits_own_time(self) -> bool:
+        return self.clock_is_true and not self.finished and not self.has_printed_time
+
     def take(self, news: Progress) -> bool:
         """Update the figures, and say whether the count moved on."""
         step, steps = news.step, self.steps
@@ -87,7 +91,7 @@ class Phase:
         at = None if news.t is None else news.t - news.late_s
         if news.elapsed_s is not None:
             self._take_printed_time(news.elapsed_s, news.timed_s or news.elapsed_s, at)
-        elif at is not None and (advanced or (news.done and not self.finished and not self.has_printed_time)):
+        elif at is not None and (advanced or (news.done and self._awaits_own_time)):
             self._take_own_time(at)
         elif advanced and self.loss is not None and not self.has_printed_time and self.clock_t is None:
             self.curve.add(step or 0, 0.0, self.loss)  # for the loss curve alone

@@ -1,5 +1,6 @@
 """Moving phases between streams: history in front of the live tail, and a summary in front of a saved stretch."""
 
+import math
 from collections.abc import Iterator
 
 from msgspec.structs import replace
@@ -68,7 +69,7 @@ def _join(head: Phase, tail: Phase) -> None:
                 tail.curve.add(step, seconds, loss)
 
 
-def restate(phases: list[Phase], before_t: float) -> Iterator[Progress]:
+def restate(phases: list[Phase], before_t: float, epochs: int | None) -> Iterator[Progress]:
     """Records that rebuild the phases as they stood at `before_t`."""
     run = phases[0].run if phases else 0
     for phase in phases:
@@ -77,8 +78,8 @@ def restate(phases: list[Phase], before_t: float) -> Iterator[Progress]:
         begins: Beginning | None = "run" if phase.run != run else "phase"
         run = phase.run
         for record in _states(phase, before_t):
-            yield replace(record, begins=begins)
-            begins = None
+            yield replace(record, begins=begins, epochs=epochs)
+            begins = epochs = None
 
 
 def _states(phase: Phase, before_t: float) -> Iterator[Progress]:
@@ -95,7 +96,7 @@ def _states(phase: Phase, before_t: float) -> Iterator[Progress]:
     if over:
         last = replace(base, step=phase.steps, elapsed_s=phase.elapsed_s, timed_s=phase.timed_s, usage=phase.usage)
         last = replace(last, done=True, estimated=phase.estimated)
-        if phase.loss is None or phase.loss - phase.loss == 0:
+        if phase.loss is None or math.isfinite(phase.loss):
             yield replace(last, loss=phase.loss)
         else:
-            yield replace(last, broken_loss="inf" if phase.loss == phase.loss else "nan")
+            yield replace(last, broken_loss="nan" if math.isnan(phase.loss) else "inf")

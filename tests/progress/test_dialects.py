@@ -52,6 +52,7 @@ def model(*lines):
         ("[Epoch 2/9] loss 0.41:  50%|#####     | 5/10 [00:05<00:05,  1.00s/batch]", (T, 2, 5, 5, 0.41)),
         ("   3/100   2.5G   1.2   640:  45%|████▌     | 45/100 [00:09<00:11,  5.0it/s]", (T, 3, 45, 9, None)),
         ("Epoch 1:  50%|#####     | 5/10 [00:05<00:05,  1.00it/s, loss=0.41, v_n", (T, 1, 5, 5, 0.41)),
+        ("Epoch 4 - processing:  50%|#####     | 5/10 [00:05<00:05,  1.00it/s]", (T, 4, 5, 5, None)),
         ("Testing DataLoader 0:  50%|#####     | 5/10 [00:05<00:05,  1.00it/s]", ("test", None, 5, 5, None)),
     ],
 )
@@ -70,6 +71,7 @@ def test_line(line, phase):
         "Generating train split: 1000 examples [00:01, 980.2 examples/s]",
         "Loading checkpoint shards:  50%|█████     | 2/4 [00:04<00:04,  2.25s/it]",
         "Sanity Checking DataLoader 0:  50%|█████     | 1/2 [00:00<00:00, 32.40it/s]",
+        "Validation sanity check:  50%|█████     | 1/2 [00:00<00:00, 32.40it/s]",
         "11490434/11490434 [==============================] - 1s 0us/step",
         "313/313 ━━━━━━━━━━━━━━━━━━━━ 1s 2ms/step",
         " 61% (190 of 311) |######    | Elapsed Time: 0:21:40 ETA:   0:13:48",
@@ -144,6 +146,12 @@ def test_ranks_out_of_step_at_the_end_of_an_epoch():
     states = [(0, 99), (0, 100), (1, 1), (0, 99), (0, 100), (1, 3), (1, 1), (1, 2)]
     lines = [f"epoch {epoch} step {step}/100 loss 1.0" for epoch, step in states]
     assert [phase[:3] for phase in read(*lines)] == [(T, 0, 100), (T, 1, 3)]
+
+
+@pytest.mark.parametrize(("pace", "rate"), [("4s 110ms/step", 40 / 4.4), ("8s 110ms/step", 5)])
+def test_keras_time_per_step_refines_its_time_where_the_two_agree(pace, rate):
+    records = OutputParser(None).feed(f"40/40 [=====] - {pace} - loss: 2.0000\n".encode(), 1.0)
+    assert epochs_of(records).current.steps_per_s == pytest.approx(rate)
 
 
 def test_a_keras_rank_that_is_an_epoch_behind():
@@ -234,6 +242,10 @@ def test_a_loop_with_headings_bars_and_sums():
 def test_a_loop_with_bars_and_sums_only():
     lines = [line for n in (1, 2) for line in (bar("", 1, 50, 1), bar("", 50, 50, 9), f"Epoch {n}: loss 0.{n}")]
     assert [phase[2:] for phase in read(*lines)] == [(50, 9, 0.1), (50, 9, 0.2)]
+
+
+def test_a_stray_loss_does_not_replace_that_of_a_bar():
+    assert read(deepspeech_line(0, 5, 1, 2.5), "sample loss: 9.0")[0][4] == 2.5
 
 
 def test_plain_lines_with_validation():

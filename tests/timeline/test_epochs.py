@@ -135,6 +135,17 @@ def test_lines_without_a_time_are_timed_by_our_clock():
     assert [phase.steps_per_s for phase in run.until(60).phases] == pytest.approx([5] * 3, rel=0.05)
 
 
+def test_a_line_that_sums_up_each_epoch_times_it():
+    run = Run()
+    for epoch in (1, 2, 3):
+        run.print(30 * epoch, f"Epoch {epoch}/3, loss: 0.5, val_loss: 0.6\n")
+    assert [(row.train.elapsed_s, row.validation.elapsed_s) for row in run.until(99).rows()] == [
+        (None, None),
+        (30, None),
+        (30, None),
+    ]
+
+
 def test_joining_such_lines_late_gives_a_rate_but_no_time():
     run = Run()
     for step in range(5000, 5100):

@@ -24,6 +24,7 @@ _LINE = re.compile(
     rf"(?P<bar> \[[=>.]{{1,60}}\]| [^\x00-\x7f]{{5,120}}| \?{{20,60}})?(?: [-–])? |^(?:[-–] )?)"
     rf"(?:ETA: [\d:]{{1,12}}s?|(?P<seconds>{COUNT})s|(?P<eta>[\d:]{{4,12}})(?= \d))(?P<pace>{_PACE}){_METRICS}{_PACE}"
 )
+_STEP_TIME = re.compile(r"(\d{1,9})([mu])s/s")
 _SPEAKERS = 256
 
 
@@ -69,9 +70,10 @@ class Keras:
         done = step == total and (bool(elapsed_s) or held_out is not None or not match["bar"])
         state = State("train", self._epoch_of.get(run.speaker, self._epoch), step, total, elapsed_s, loss, done=done)
         state.in_samples = self._in_samples or "s/sample" in match["pace"]
-        state.rounded = True
         if not done and step == total:
             state.elapsed_s = None
+        elif elapsed_s is not None:
+            state.timed_s = _finer(elapsed_s, step, match["pace"])
         if self._is_evaluation(state, run):
             state.kind, state.epoch = "test" if run.finished else "validation", None
         run.report(state)
@@ -87,4 +89,15 @@ class Keras:
             return False
         if run.current and run.current.kind == "test":
             return True
+        if run.finished and state.step and train.step and state.step < train.step / 2:
+            return True
         return None not in (train.total, state.total) and train.total != state.total
+
+
+def _finer(elapsed_s: float, step: int | None, pace: str) -> float:
+    """The time is rounded to seconds. The time per step is finer, but in Keras 3 leaves out a slow first step."""
+    if step and (match := _STEP_TIME.search(pace)):
+        by_steps_s = round(step * int(match[1]) / (1e3 if match[2] == "m" else 1e6), 2)
+        if abs(by_steps_s - elapsed_s) <= 0.5:
+            return by_steps_s
+    return elapsed_s

@@ -35,6 +35,7 @@ class Plain:
 
     def __init__(self) -> None:
         self._reports_seen = 0
+        self._without_loss: State | None = None  # a phase whose own lines hold none
         self._lines_since_bar = _LINES_WITHIN_A_BAR
 
     def read(self, line: str, run: Sequence) -> str | None:
@@ -76,13 +77,14 @@ class Plain:
 
     def _report_losses(self, loss: float | None, held_out: float | None, run: Sequence) -> None:
         train = run.last("train")
-        if loss is not None and train and (train.loss is None or not train.complete) and not run.finished:
+        if loss is not None and train and (train.loss is None or train is self._without_loss) and not run.finished:
+            self._without_loss = train
             run.report_loss("train", loss)
         if held_out is not None and not run.finished:
             run.report_loss("validation", held_out)
 
     def _report(self, state: State, held_out: float | None, validating: bool, run: Sequence) -> None:
-        state.plain = True
+        state.plain, state.done = True, state.step is None  # a line with no step sums up its epoch
         train = run.last("train")
         if validating and state.loss is None and state.total and state.total != (train and train.total):
             state.kind, state.loss = "validation", held_out

@@ -25,6 +25,7 @@ _CHORE = re.compile(
     r"|captur|compil|copy|sanity|predict|sampl(?:e|ing)|finding|warm|initial|materializ|applying|truncating|dl )"
     r"|\.(?:bin|safetensors|json|txt|model|pth?|zip|gz|tar|parquet|csv|ckpt|h5)\b"
 )
+_NAMED = re.compile(r"\W{0,3}(?:epoch|train|valid|eval)(?!.{0,20}sanity)")
 _CHORE_UNITS = {"b", "ib", "kb", "mb", "kib", "mib", "byte", "bytes", "examples", "ex", "ba", "file", "files", "shards"}
 # Items a second. Downloads in bytes pass the first, and most passes over a data set the second.
 _FASTEST_TRAINING = 20_000
@@ -55,7 +56,7 @@ class Tqdm:
         label = bar.label.lower()
         loss, held_out = find_losses(f"{label} {bar.postfix}") if "oss" in label or bar.postfix else (None, None)
         epoch = _EPOCH.search(label) or (bar.postfix and _EPOCH.search(bar.postfix))
-        if bar.unit.lower() in _CHORE_UNITS or (loss is None and _CHORE.search(label)):
+        if bar.unit.lower() in _CHORE_UNITS or (loss is None and _CHORE.search(label) and not _NAMED.match(label)):
             return
         if (bar.rate or 0) > _FASTEST_TRAINING and loss is None and not label:
             if run.current and run.current.total == bar.total:

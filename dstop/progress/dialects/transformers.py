@@ -24,7 +24,7 @@ class Transformers:
         figures = {name: float(value) for name, value in _ITEM.findall(line)}
         runtime = next((name for name in figures if name.endswith("_runtime") and 0 <= figures[name] < math.inf), None)
         if runtime == "train_runtime":
-            run.report(State("train", elapsed_s=figures["train_runtime"], done=True, rounded=True))
+            run.report(State("train", elapsed_s=figures[runtime], timed_s=figures[runtime], done=True))
             run.announce("finished")
         elif runtime:
             self._report_evaluation(runtime.removesuffix("_runtime"), figures, run)
@@ -37,8 +37,9 @@ class Transformers:
         return line
 
     def _report_evaluation(self, prefix: str, figures: dict[str, float], run: Sequence) -> None:
-        state = State("validation", done=True, rounded=True)
-        state.loss, state.elapsed_s = figures.get(f"{prefix}_loss"), figures[f"{prefix}_runtime"]
+        state = State("validation", done=True)
+        state.loss = figures.get(f"{prefix}_loss")
+        state.elapsed_s = state.timed_s = figures[f"{prefix}_runtime"]
         state.dataset = prefix.partition("_")[2] or None
         train = run.last("train")
         if train and train.complete and train.loss is None and not run.last("validation"):

@@ -61,9 +61,9 @@ def keras():
     model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(1)])
     model.compile("sgd", "mse")
     pace = keras.callbacks.LambdaCallback(
-        on_epoch_begin=lambda *_: watch.start(),
-        on_train_batch_begin=lambda *_: time.sleep(STEP_S),
-        on_epoch_end=lambda *_: watch.stop(),
+        on_epoch_begin=lambda *_, **__: watch.start(),
+        on_train_batch_begin=lambda *_, **__: time.sleep(STEP_S),
+        on_epoch_end=lambda *_, **__: watch.stop(),
     )
     data = torch.randn(STEPS, 4).numpy(), torch.randn(STEPS, 1).numpy()
     model.fit(*data, batch_size=1, epochs=EPOCHS, validation_data=[part[:2] for part in data], callbacks=[pace])
