@@ -2,23 +2,20 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from dstop.diagnose.episodes import Episodes
 from dstop.diagnose.healthy import healthy_line
 from dstop.diagnose.ranking import rank, worst_first
 from dstop.diagnose.rule import Rule
-from dstop.diagnose.rules import RULES
-from dstop.diagnose.rules.cpu.sys_time import SysTimeSpike
-from dstop.diagnose.rules.memory.oom_forecast import OomForecast
 from dstop.records.finding import Finding
 from dstop.timeline.timeline import Timeline
 
 # A tick may come a little early, and should not put a check off to the next one.
 _EARLIEST = 0.9
-# Rates need two samples. Every rule is asked at both, so that what holds at attach is dated from the start.
-_FIRST_SAMPLES = 2
+# The rules take a while to import, and the screen's first frame should not wait for them.
+_FIRST_LOOK_T = 0.9
 
 
 @dataclass(slots=True)
@@ -40,22 +37,24 @@ class _Runner:
 
 
 class Diagnosis:
-    def __init__(self, timeline: Timeline, rules: Iterable[type[Rule]] = RULES) -> None:
+    def __init__(self, timeline: Timeline, rules: Iterable[type[Rule]] | None = None) -> None:
         self.revision = 0  # rises whenever a finding is raised, changed or cleared
         self._timeline = timeline
-        self._runners = [_Runner(rule()) for rule in rules]
-        self._readers = [r.rule for r in self._runners if type(r.rule).read_line is not Rule.read_line]
+        self._rules = rules
+        self._runners: list[_Runner] = []
+        self._readers: list[Rule] = []
+        self._at_attach = True  # until every rule has seen rates, which take two samples
         self._episodes: defaultdict[str, Episodes] = defaultdict(Episodes)
 
     @property
-    def spikes(self) -> list[tuple[float, float]]:
+    def spikes(self) -> Sequence[tuple[float, float]]:
         """The begin and end of each sys-time spike, oldest first. Short and harmless ones are among them."""
-        return next((r.rule.spikes.spans for r in self._runners if isinstance(r.rule, SysTimeSpike)), [])
+        return next(filter(None, (runner.rule.spikes for runner in self._runners)), ())
 
     @property
     def seconds_to_oom(self) -> float | None:
         """Known only while `oom-forecast` holds."""
-        forecasts = (r.rule.headroom.seconds_left for r in self._runners if isinstance(r.rule, OomForecast))
+        forecasts = (r.rule.seconds_to_oom for r in self._runners if r.rule.seconds_to_oom is not None)
         return None if self._timeline.end else next(forecasts, None)
 
     @property
@@ -72,6 +71,8 @@ class Diagnosis:
         return healthy_line(self._timeline, t)
 
     def read_line(self, line: str) -> None:
+        if not self._runners:
+            self._load_rules()
         for rule in self._readers:
             rule.read_line(line, self._timeline)
 
@@ -79,7 +80,11 @@ class Diagnosis:
         """Ask the rules that are due; with `final`, all of them, because no more samples will come."""
         timeline = self._timeline
         now = timeline.t
-        everyone = final or timeline.samples <= _FIRST_SAMPLES
+        if now < _FIRST_LOOK_T and timeline.interval_s <= 1 and not final:
+            return
+        if not self._runners:
+            self._load_rules()
+        everyone = final or self._at_attach
         for runner in self._runners:
             if now >= runner.due_t or everyone:
                 rule = runner.rule
@@ -87,6 +92,7 @@ class Diagnosis:
                 found = () if rule.ends_with_job and timeline.end else rule.check(timeline)
                 if found or runner.streaks:
                     self._follow(runner, found, final)
+        self._at_attach = timeline.samples < 2
 
     def adopt(self, finding: Finding) -> None:
         """Take a finding from a file that lacks the records behind it. A rule that finds it again carries it on."""
@@ -95,6 +101,13 @@ class Diagnosis:
     def restate(self, before_t: float) -> list[Finding]:
         """The findings that a file which starts at `before_t` could not derive."""
         return [episode for episodes in self._episodes.values() for episode in episodes.kept if episode.t < before_t]
+
+    def _load_rules(self) -> None:
+        from dstop.diagnose.rules import RULES
+
+        rules = [rule() for rule in (RULES if self._rules is None else self._rules)]
+        self._runners = [_Runner(rule) for rule in rules]
+        self._readers = [rule for rule in rules if type(rule).read_line is not Rule.read_line]
 
     def _follow(self, runner: _Runner, found: Iterable[Finding], final: bool) -> None:
         rule, streaks, now = runner.rule, runner.streaks, self._timeline.t
@@ -117,7 +130,7 @@ class Diagnosis:
 
     def _begin_streak(self, finding: Finding) -> _Streak:
         timeline = self._timeline
-        first_t = timeline.began_t if timeline.samples <= _FIRST_SAMPLES and not timeline.end else timeline.t
+        first_t = timeline.began_t if self._at_attach and not timeline.end else timeline.t
         onset = min(max(finding.t, timeline.began_t), timeline.t) if finding.t else first_t
         return _Streak(onset, first_t, timeline.t)
 

@@ -1,6 +1,6 @@
 """What a rule is."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from dstop.records.finding import Finding
 from dstop.timeline.timeline import Timeline
@@ -14,6 +14,10 @@ class Rule:
     clear_after_s = 0.0  # how long it must stay away before it counts as over
     at_a_glance = False  # say it even if the watch was shorter than `raise_after_s`, provided that it held throughout
     ends_with_job = False  # it describes a living process, so the job's end closes it
+
+    # What the charts and exports show beside the findings; one rule keeps each up to date.
+    spikes: Sequence[tuple[float, float]] = ()
+    seconds_to_oom: float | None = None
 
     def read_line(self, text: str, timeline: Timeline) -> None:
         """A notable line of the trainer's output, or a line of the kernel's log."""

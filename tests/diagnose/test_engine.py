@@ -33,10 +33,10 @@ def spans(diagnosis):
     return [(episode.t, episode.until) for episode in diagnosis.restate(1e9)]
 
 
-def test_a_rule_is_asked_at_the_first_two_samples_and_then_by_its_period():
+def test_a_rule_is_asked_after_a_second_and_then_by_its_period():
     asked = []
     diagnose(lambda t: asked.append(t) or (), 20, period_s=5)
-    assert asked == [0, 1, 6, 11, 16]
+    assert asked == [1, 6, 11, 16]
 
 
 def test_a_blip_is_not_raised_and_a_lasting_finding_is_dated_from_its_first_sight():

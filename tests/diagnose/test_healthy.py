@@ -24,7 +24,7 @@ def test_a_simulated_day_on_a_gpu_raises_nothing():
         run.at(t, **SAVING, resident_kib=8 * GIB + t % 3600 * MIB).at(t + 20, **usual)
     analysis = run.analyse()
     assert analysis.timeline.epochs.current.epoch > 15
-    assert (analysis.diagnosis.findings, analysis.diagnosis.spikes, analysis.diagnosis.revision) == ([], [], 0)
+    assert (analysis.diagnosis.findings, analysis.diagnosis.spikes, analysis.diagnosis.revision) == ([], (), 0)
 
 
 @pytest.mark.parametrize("interval_s", [0.1, 1, 10])

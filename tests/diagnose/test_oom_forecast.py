@@ -31,7 +31,7 @@ def test_the_ceiling_is_the_cgroups_and_the_advice_names_the_batch_size():
     finding = found(analysis, "oom-forecast")
     assert analysis.diagnosis.seconds_to_oom == pytest.approx(50, rel=0.1)
     assert "its cgroup's limit is 10.0 GiB" in finding.evidence[1]
-    assert "from 24: --train_batch_size 12" in finding.advice
+    assert "from 24: `--train_batch_size 12`" in finding.advice
 
 
 def test_a_leak_that_stops_clears():

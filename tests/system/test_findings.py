@@ -1,4 +1,4 @@
-"""Real processes on this machine, watched by the real dstop. Faults that need a kernel of their own are in the guest."""
+"""Real processes, watched by the real dstop. Faults that need a kernel of their own are in the guest."""
 
 import signal
 import sys

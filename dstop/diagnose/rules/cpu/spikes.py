@@ -9,7 +9,7 @@ from dstop.timeline.timeline import Timeline
 _KEPT_SPIKES = 2048
 
 
-class Spikes:
+class SpikeWatch:
     def __init__(self) -> None:
         self.spans: list[tuple[float, float]] = []  # oldest first; the last one grows while it lasts
         self.baseline = Baseline()
@@ -20,10 +20,10 @@ class Spikes:
 
     def update(self, timeline: Timeline) -> bool:
         """Take in the time since the last call. Tells whether the job is in a spike now."""
-        before, now = self._t, timeline.t
+        before, now = timeline.began_t if self._t is None else self._t, timeline.t
         self._t = now
         system = timeline.latest.system_cores
-        if before is None or system is None:
+        if system is None:
             return False
         if now <= before:
             return bool(self.spans) and self.spans[-1][1] == now

@@ -7,7 +7,7 @@ from dstop.diagnose.rule import Rule
 from dstop.diagnose.rules import situation
 from dstop.diagnose.rules.cpu.causes import Cause, find_cause
 from dstop.diagnose.rules.cpu.explanations import explain
-from dstop.diagnose.rules.cpu.spikes import Spikes
+from dstop.diagnose.rules.cpu.spikes import SpikeWatch
 from dstop.diagnose.thresholds import cpu
 from dstop.records.finding import Finding
 from dstop.timeline.timeline import Timeline
@@ -24,7 +24,8 @@ class SysTimeSpike(Rule):
     ends_with_job = True
 
     def __init__(self) -> None:
-        self.spikes = Spikes()
+        self._watch = SpikeWatch()
+        self.spikes = self._watch.spans
         self._by_epoch: Counter[int] = Counter()
         self._counted_t: float | None = None
         self._at_phase_edge = False
@@ -33,25 +34,25 @@ class SysTimeSpike(Rule):
 
     def check(self, timeline: Timeline) -> tuple[Finding, ...]:
         self.period_s = Rule.period_s
-        if self.spikes.update(timeline):
+        if self._watch.update(timeline):
             self._follow_spike(timeline)
         elif self._finding and not self._comes_in_bursts(timeline):
             self._finding = None
         return (self._finding,) if self._finding else ()
 
     def _follow_spike(self, timeline: Timeline) -> None:
-        began_t, last_t = self.spikes.spans[-1]
+        began_t, last_t = self.spikes[-1]
         if began_t != self._counted_t:
             self._count(timeline, began_t)
         lasted_s = last_t - began_t
         if lasted_s > _SETTLED_S:
             self.period_s = _SETTLED_PERIOD_S
         last_s = min(lasted_s, cpu.CAUSE_WINDOW_S)
-        self._causes.appendleft(find_cause(timeline, began_t, last_s, self.spikes.baseline))
+        self._causes.appendleft(find_cause(timeline, began_t, last_s, self._watch.baseline))
         cause = max(filter(None, self._causes), key=self._causes.count, default=None)
         if self._finding or self._does_harm(timeline, began_t, cause):
             self._finding = self._describe(timeline, began_t, last_s, cause)
-        self.spikes.harmless = self._finding is None
+        self._watch.harmless = self._finding is None
 
     def _count(self, timeline: Timeline, began_t: float) -> None:
         self._counted_t = began_t
@@ -76,15 +77,15 @@ class SysTimeSpike(Rule):
         if situation.keeps_gpu_busy(timeline, cpu.SPIKE_SMOOTHING_S):
             return False
         # With no calm to compare with, a job that runs as fast as it ever did is simply made that way.
-        if not self.spikes.baseline.is_ready and slowed_by is not None and timeline.epochs.reference:
+        if not self._watch.baseline.is_ready and slowed_by is not None and timeline.epochs.reference:
             return cause is not None
-        return self.spikes.share >= cpu.SPIKE_HARMFUL_SHARE
+        return self._watch.share >= cpu.SPIKE_HARMFUL_SHARE
 
     def _comes_in_bursts(self, timeline: Timeline) -> bool:
-        first_t, last_t = self.spikes.spans[-1]
-        is_one_of_many = len(self.spikes.spans) > 1 and first_t - self.spikes.spans[-2][1] < self.clear_after_s
+        first_t, last_t = self.spikes[-1]
+        is_one_of_many = len(self.spikes) > 1 and first_t - self.spikes[-2][1] < self.clear_after_s
         is_recent = timeline.t - last_t < self.clear_after_s
-        return is_one_of_many and is_recent and self.spikes.recent_share(timeline.t) >= cpu.SPIKE_BURST_SHARE
+        return is_one_of_many and is_recent and self._watch.recent_share(timeline.t) >= cpu.SPIKE_BURST_SHARE
 
     def _describe(self, timeline: Timeline, began_t: float, last_s: float, cause: Cause | None) -> Finding:
         explanation = explain(cause, timeline, last_s)
@@ -100,7 +101,7 @@ class SysTimeSpike(Rule):
             than = f" than epoch {reference.epoch}" if reference and reference.epoch is not None else ""
             summary = f"{slowed_by:.1f}× slower{than} for {text.duration(timeline.t - began_t)}: {summary}"
             brief = f"{slowed_by:.1f}× slower: {likely}{explanation.brief}"
-        baseline = self.spikes.baseline
+        baseline = self._watch.baseline
         usual = f"; {text.cores(baseline.system_cores)} in sys time is usual" if baseline.is_ready else ""
         evidence = (
             f"{system} cores in sys time and {user} in user time{usual}.",
@@ -113,4 +114,4 @@ class SysTimeSpike(Rule):
 
     def _tally(self) -> str:
         epochs = ", ".join(f"{count} in epoch {epoch}" for epoch, count in self._by_epoch.items())
-        return f"{text.count(len(self.spikes.spans), 'spike')} so far{': ' + epochs if epochs else ''}."
+        return f"{text.count(len(self.spikes), 'spike')} so far{': ' + epochs if epochs else ''}."

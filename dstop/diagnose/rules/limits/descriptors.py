@@ -19,12 +19,12 @@ class FdExhausted(LimitRule):
     def is_error(line: str) -> bool:
         return "Too many open files" in line or "received 0 items of ancdata" in line
 
-    def reached(self, timeline: Timeline, evidence: tuple[str, ...]) -> Finding:
+    def reached(self, timeline: Timeline, where: str, evidence: tuple[str, ...]) -> Finding:
         if "ancdata" in evidence[0]:
-            summary = "likely out of file descriptors: a loader worker could not hand over its batch"
+            summary = f"likely out of file descriptors{where}: a loader worker could not hand over its batch"
             advice = f"{_AT_START} Or call `torch.multiprocessing.set_sharing_strategy('file_system')`."
         else:
-            summary, advice = "out of file descriptors: too many open files", _AT_START
+            summary, advice = f"out of file descriptors{where}: too many open files", _AT_START
         evidence += self._near.evidence if self._near else ()
         return Finding("fd-exhausted", "critical", summary, evidence, advice, brief="out of file descriptors")
 

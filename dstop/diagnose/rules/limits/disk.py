@@ -48,14 +48,15 @@ class DiskFull(LimitRule):
             return not ShmExhausted.is_error(line) and "inotify" not in line
         return "Disk quota exceeded" in line
 
-    def reached(self, timeline: Timeline, evidence: tuple[str, ...]) -> Finding:
+    def reached(self, timeline: Timeline, where: str, evidence: tuple[str, ...]) -> Finding:
         if "Disk quota exceeded" in evidence[0]:
-            summary, advice = "a write failed: the disk quota is used up", "See it with `quota -s`, and make room."
+            why, advice = "the disk quota is used up", "See it with `quota -s`, and make room."
         else:
-            summary, advice = "a write failed: no space left on the disk", "Find it with `df -h`, and make room."
+            why, advice = "no space left on the disk", "Find it with `df -h`, and make room."
         if self._near:
             evidence, advice = evidence + self._near.evidence, self._near.advice
         advice += " The newest checkpoint may be cut off."
+        summary = f"a write failed{where}: {why}"
         return Finding("disk-full", "critical", summary, evidence, advice, brief="the disk is full")
 
     def near(self, timeline: Timeline, resources: Resources) -> Finding | None:

@@ -6,7 +6,7 @@ from dstop.diagnose.rules.clues.classify import Clue
 from dstop.diagnose.rules.clues.heard import Sighting, sight
 from dstop.diagnose.rules.clues.kind import Kind
 from dstop.diagnose.rules.depletion import Depletion
-from dstop.diagnose.rules.situation import phase_name
+from dstop.diagnose.rules.scene import at_step
 from dstop.diagnose.thresholds import limits
 from dstop.records.finding import Finding
 from dstop.records.sample import Resources
@@ -19,6 +19,7 @@ class LimitRule(Rule):
 
     def __init__(self) -> None:
         self._error: Sighting | None = None
+        self._where = ""
         self._resources: Resources | None = None
         self._near: Finding | None = None
 
@@ -26,7 +27,7 @@ class LimitRule(Rule):
     def is_error(line: str) -> bool:
         raise NotImplementedError
 
-    def reached(self, timeline: Timeline, evidence: tuple[str, ...]) -> Finding:
+    def reached(self, timeline: Timeline, where: str, evidence: tuple[str, ...]) -> Finding:
         raise NotImplementedError
 
     def near(self, timeline: Timeline, resources: Resources) -> Finding | None:
@@ -36,6 +37,7 @@ class LimitRule(Rule):
     def read_line(self, line: str, timeline: Timeline) -> None:
         if self.is_error(line):
             self._error = sight(Clue(Kind.EXCEPTION, {}), line, timeline)
+            self._where = at_step(timeline)
 
     def check(self, timeline: Timeline) -> tuple[Finding, ...]:
         if timeline.resources is not self._resources and timeline.resources:
@@ -44,8 +46,7 @@ class LimitRule(Rule):
         if self._error and _has_survived(self._error, timeline):
             self._error = None
         if self._error and _has_struck(self._error, timeline):
-            where = f" in {phase_name(self._error.phase)}" if self._error.phase else ""
-            return (self.reached(timeline, (f"The trainer printed{where}: {self._error.quote}",)),)
+            return (self.reached(timeline, self._where, (f"The trainer printed: {self._error.quote}",)),)
         return (self._near,) if self._near and not timeline.end else ()
 
 

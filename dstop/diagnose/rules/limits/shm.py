@@ -27,8 +27,8 @@ class ShmExhausted(LimitRule):
             return "/dev/shm" in line or "</torch_" in line or "shared memory" in line
         return _ERROR.search(line) is not None
 
-    def reached(self, timeline: Timeline, evidence: tuple[str, ...]) -> Finding:
-        summary = "likely out of shared memory: /dev/shm is too small for the job's workers"
+    def reached(self, timeline: Timeline, where: str, evidence: tuple[str, ...]) -> Finding:
+        summary = f"likely out of shared memory{where}: /dev/shm is too small for the job's workers"
         evidence += self._near.evidence if self._near else ()
         return Finding("shm-exhausted", "critical", summary, evidence, _advice(timeline), brief="/dev/shm ran out")
 

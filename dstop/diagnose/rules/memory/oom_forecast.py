@@ -19,15 +19,16 @@ class OomForecast(Rule):
     ends_with_job = True
 
     def __init__(self) -> None:
-        self.headroom = Depletion(memory.LEAK_SHORTEST_S, memory.LEAK_FAST_SHARE)
+        self._headroom = Depletion(memory.LEAK_SHORTEST_S, memory.LEAK_FAST_SHARE)
         self._finding: Finding | None = None
         self._worded_t = 0.0
 
     def check(self, timeline: Timeline) -> tuple[Finding, ...]:
         if timeline.latest.headroom_bytes is None:
             return ()
-        self.headroom.add(timeline.t, timeline.latest.headroom_bytes, lambda fall: _is_alarming(timeline, fall))
-        fall, seconds = self.headroom.fall, self.headroom.seconds_left
+        self._headroom.add(timeline.t, timeline.latest.headroom_bytes, lambda fall: _is_alarming(timeline, fall))
+        fall, seconds = self._headroom.fall, self._headroom.seconds_left
+        self.seconds_to_oom = seconds
         if fall is None or seconds is None:
             self._finding = None
             return ()
