@@ -113,11 +113,12 @@ cdef class Chart:
             cell.ink, cell.weight = ink, weight
 
     cdef int bars(self, list values, Py_UCS4 ink, Py_ssize_t least) except -1:
-        """A bar that ends low in a cell that is taken only tints what is there, or leaves it be."""
+        """A bar that ends low in a cell leaves it be, if that cell holds the top of an area."""
         cdef Py_ssize_t column, row, top, eighths, taken
         # A coarse chart stops short of the top, so as not to run into the one above.
         cdef Py_ssize_t highest = 8 * self.height - self.coarse
         cdef Cell *cell
+        cdef bint covered
         for column in range(min(len(values) // 2, self.width)):
             top = max(self.level(values[2 * column], highest), self.level(values[2 * column + 1], highest))
             if top < 0:
@@ -126,10 +127,9 @@ cdef class Chart:
             for row in range((top + 7) // 8):
                 cell, eighths = self.cell(column, row), min(top - 8 * row, 8)
                 taken = <int>cell.glyph - BLOCKS if cell.glyph else dotted_eighths(cell.dots)
-                if 2 * eighths > (taken if cell.weight else taken // 2):
+                covered = row + 1 < self.height and self.cell(column, row + 1).weight
+                if 2 * eighths > (taken if cell.weight else taken // 2) or (covered and eighths > 1):
                     cell.glyph, cell.ink, cell.weight = <Py_UCS4>(BLOCKS + eighths), ink, EDGE_WEIGHT
-                elif 3 * eighths > taken and cell.weight:
-                    cell.ink = ink
         return 0
 
     def area(self, list values not None, str inks not None):

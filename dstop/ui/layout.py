@@ -13,6 +13,7 @@ SCALE_WIDTH = 5
 Form = Literal["stack", "boxes", "rows"]
 
 _SIDE_SHARE, _ENLARGED_SIDE_SHARE = 0.3, 0.4
+_FEW_CARDS = 4
 _SHORTEST_STACK = 13  # a title and two rows for each subject, and the axis
 _COMFORTABLE_STACK = 17
 _NARROWEST_BOXES = 150
@@ -90,7 +91,7 @@ def _rows(body: Region, needs: Needs) -> Layout:
 
 def _above_each_other(body: Region, needs: Needs) -> dict[str, Region]:
     """The subjects with the axis under them. Rows are dealt one at a time, to whoever has fewest for its weight."""
-    weights = {"gpu": 1.0 if needs.cards < 5 else 1.6, "steps": 1.15, "cpu": 1.0, "memory": 1.0}
+    weights = {"gpu": 1.0 if needs.cards <= _FEW_CARDS else 1.6, "steps": 1.15, "memory": 1.0, "cpu": 1.0}
     reason_width = body.width * (1 - _SIDE_SHARE) - 8 if body.width >= _NARROWEST_WITH_SIDE else body.width - 4
     enough = {name: 1 + len(wrapped(int(reason_width), reason)) for name, reason in needs.absent}
     heights = dict.fromkeys(weights, 0)
@@ -99,6 +100,10 @@ def _above_each_other(body: Region, needs: Needs) -> dict[str, Region]:
         heights[
             min(wanting, key=lambda name: heights[name] / weights[name] if heights[name] > 2 else heights[name])
         ] += 1
+    if 1 < needs.cards <= _FEW_CARDS and heights["gpu"] > 2 * needs.cards:
+        spare = (heights["gpu"] - 1) % needs.cards  # each card's chart is as high as the next
+        heights["gpu"] -= spare
+        heights["cpu"] += spare
     regions, y = {}, body.y
     for name in SUBJECTS:
         regions[name] = Region(0, y, body.width, heights[name])

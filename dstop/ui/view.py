@@ -44,7 +44,10 @@ class View:
         return self._speed or next(fast_enough, SPEEDS[-1])
 
     def window(self, cells: int) -> Window:
-        return Window.ending(self.timeline.t if self._right_t is None else self._right_t, self.span_s, cells)
+        timeline, span_s = self.timeline, self.span_s
+        if span_s == timeline.t and cells > 1:
+            return Window(0, cells, span_s / cells)  # a whole run needs no spare cell to scroll into
+        return Window.ending(timeline.t if self._right_t is None else self._right_t, span_s, cells)
 
     def go_to(self, t: float) -> None:
         """Put the cursor there, and scroll no further than it takes to keep it in sight."""

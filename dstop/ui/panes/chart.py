@@ -106,7 +106,7 @@ def _lines(lines: list[str]) -> str:
 @lru_cache(maxsize=32)
 def _scale(rows: int, top: str, name: str, coarse: bool) -> str:
     labels = [""] * rows
-    if not coarse:
+    if not coarse and (rows > 2 or not name):
         labels[-1] = "0"
     labels[0] = top
     if name:

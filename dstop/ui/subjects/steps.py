@@ -37,8 +37,8 @@ class StepsSubject(Subject):
         rate = strong(f"{'~' * estimated}{text.rate(figures.steps_per_s)}/s")
         first = f"{rate} {MUTED}estimated{PLAIN}" if estimated else rate
         samples = reference = ""
-        if scene.is_newest and scene.epochs.samples_per_s is not None:
-            samples = f"{DOT}{text.rate(scene.epochs.samples_per_s)} samples/s"
+        if scene.phase and figures.steps_per_s is not None and (batch := scene.epochs.samples_per_step(scene.phase)):
+            samples = f"{DOT}{text.rate(figures.steps_per_s * batch)} samples/s"
         if figures.reference_steps_per_s is not None:
             best = scene.epochs.reference if scene.is_newest else None
             which = f"epoch {best.epoch}" if best and best.epoch is not None else "the best epoch"
