@@ -1,8 +1,9 @@
 """Reading a saved or pasted log, of any size, and the part of a live one that was written before dstop attached."""
 
 import codecs
+import sys
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import BinaryIO
 
 from msgspec.structs import replace
@@ -29,39 +30,33 @@ def read_log(stream: BinaryIO, name: str, regex: str | None) -> Iterator[Record]
     """The records of a log that may be gzip-compressed or UTF-16. The stream is read once, forwards."""
     parser = OutputParser(regex, as_printed=True)
     yield ProgressSource(None, "log", name)
-    for chunk in _as_utf8(_regrouped(_unpacked(_chunks(stream), name))):
-        yield from parser.feed(chunk, None, peek=False)
-    yield from parser.flush(None)
+    yield from _parse(parser, _as_utf8(_regrouped(_unpacked(_chunks(stream), name))))
     if parser.left_out_phases:
         yield ProgressSource(None, "log", f"{name} (too many epochs: some in the middle were skipped)")
 
 
 def read_history(stream: BinaryIO, size: int, regex: str | None) -> Iterator[Record]:
     """The progress and notable lines in the next `size` bytes, marked as lying behind the live tail."""
-
-    def records() -> Iterator[Record]:
-        parser = OutputParser(regex)
-        left = size
-        while left > 0 and (chunk := stream.read(min(left, CHUNK_BYTES))):
-            left -= len(chunk)
-            yield from parser.feed(chunk, None, peek=False)
-        yield from parser.flush(None)
-
-    return mark_behind(record for record in records() if not isinstance(record, Output) or record.notable)
-
-
-def mark_behind(records: Iterable[Record]) -> Iterator[Record]:
     last = None
-    for record in records:
+    for record in _parse(OutputParser(regex), _chunks(stream, size)):
         if isinstance(record, Progress):
-            record = last = replace(record, behind=True)
-        yield record
+            last = replace(record, behind=True)
+            yield last
+        elif not isinstance(record, Output) or record.notable:
+            yield record
     if last:
         yield replace(last, begins=None, then="tail")
 
 
-def _chunks(stream: BinaryIO) -> Iterator[bytes]:
-    while chunk := stream.read(CHUNK_BYTES):
+def _parse(parser: OutputParser, chunks: Iterator[bytes]) -> Iterator[Record]:
+    for chunk in chunks:
+        yield from parser.feed(chunk, None, peek=False)
+    yield from parser.flush(None)
+
+
+def _chunks(stream: BinaryIO, size: int = sys.maxsize) -> Iterator[bytes]:
+    while size > 0 and (chunk := stream.read(min(size, CHUNK_BYTES))):
+        size -= len(chunk)
         yield chunk
 
 

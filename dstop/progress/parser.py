@@ -29,11 +29,6 @@ class OutputParser:
         self._previous = ""
         self.left_out_phases = False  # there were too many, of too few lines each
 
-    @property
-    def saw_steps(self) -> bool:
-        """Whether the text has counted steps, and not only named epochs."""
-        return self._run.saw_steps
-
     def feed(self, data: bytes, t: float | None, *, peek: bool = True) -> list[Record]:
         """Read on. With a time, each phase that moved gives its last state; without, some earlier ones too.
 
@@ -53,15 +48,11 @@ class OutputParser:
             self.left_out_phases = True
             self._run.forget()
         records += self._read(last, t)
-        # A terminal gets no line end after a redraw.
-        return records + self.peek(self._unfinished if peek else b"", t)
-
-    def peek(self, text: bytes, t: float | None) -> list[Record]:
-        """Progress from lines that may yet change, or be fed later."""
-        self._run.t = t
-        for line in split_lines(break_long_lines(text)) if text else ():
+        # A terminal gets no line end after a redraw, so its progress is read now, and its text once it is whole.
+        for line in split_lines(self._unfinished) if peek and self._unfinished else ():
             self._read_line(line)
-        return [*self._run.take_records()]
+        records += self._run.take_records()
+        return records
 
     def flush(self, t: float | None) -> list[Record]:
         """The stream has ended or has a gap: read its unfinished line."""

@@ -23,7 +23,6 @@ class Sequence:
         self.rereading = False  # the line was read before, whole or in part
         self.current: State | None = None
         self.reports = 0
-        self.saw_steps = False
         self.finished = False
         self._as_printed = as_printed
         self._last: dict[PhaseKind, State] = {}
@@ -42,7 +41,6 @@ class Sequence:
         if self._in_trial:
             return
         self.reports += 1
-        self.saw_steps |= news.step is not None
         if news.step == 0:
             news.loss, news.elapsed_s = None, news.elapsed_s and 0.0  # a reused bar still shows the last epoch's
         if news.epoch is None and news.kind == "validation" and (train := self._last.get("train")):
@@ -153,7 +151,7 @@ class Sequence:
             return False
         if news.total and last.total and news.total != last.total and last.step:
             return news.step < last.step or last.complete
-        if news.step >= last.step or news.step == 0:
+        if news.step >= last.step - last.unseen or news.step == 0:
             return False  # Lightning empties its bar before it renames it
         clock_fell = news.elapsed_s is not None and last.elapsed_s is not None and news.elapsed_s < last.elapsed_s / 2
         count_fell = news.step <= last.step / 2
@@ -171,6 +169,7 @@ class Sequence:
         news.begins, self._begins = self._begins or news.begins, None
         self._last[news.kind] = self.current = news
         self._phases += 1
+        news.seen_t = self.t
         self.finished = False
         self._touch(news)
 
@@ -179,7 +178,7 @@ class Sequence:
         if advanced:
             if self.current and self.current is not last and self.current.kind != "train":
                 self._leave(self.current)
-            self.current = last
+            self.current, last.seen_t = last, self.t
         elif news.step is not None and news.step != last.step:
             return
         elif news.step is not None and (last is not self.current or (last.done and not news.done)):
@@ -194,12 +193,7 @@ class Sequence:
             self._touch(last)
 
     def _leave(self, state: State) -> None:
-        """A bar can be wiped before its last step is drawn, or between two looks at a pane."""
-        if not (state.total and state.step and state.step < state.total):
-            return
-        may_be_unseen = int(state.kind != "train") if self.t is None else 2 * state.stride
-        if state.total - state.step <= may_be_unseen:
-            state.fill()
+        if state.fill(self.t):
             self._touch(state)
 
     def _keep_broken(self, state: State, new_loss: float | None) -> None:

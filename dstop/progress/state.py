@@ -9,6 +9,8 @@ from dstop.records.progress import Beginning, PhaseKind, Progress, Sequel
 # From here on, the fraction of a second that trainers cut off is under 1% of the time.
 _FRACTION_MATTERS_BELOW_S = 100
 _HALF_A_SECOND_MATTERS_BELOW_S = 30
+_LONGEST_BETWEEN_LOOKS_S = 6
+_MOST_UNSEEN_IF_EXACT = 0.25  # with more of a phase unseen, its time is an estimate
 _JUMP_STEPS = 50
 _JUMP_SPEED = 20
 
@@ -37,7 +39,8 @@ class State:
     stride: int = 0  # the most steps from one line to the next
     advances: int = 0
     sent_step: int = -1
-    unseen_share: float = 0.0  # steps that were added at the end, against those that were timed
+    seen_t: float | None = None  # when it last advanced
+    unseen: int = 0  # steps that were added at the end
     second_began_at: float = 0.0  # the step at which elapsed_s last rose
     steps_per_second: float = 0.0  # in the second before that
 
@@ -87,11 +90,25 @@ class State:
             self.steps_per_second = (began_at - self.second_began_at) / seconds if seconds == 1 else 0.0
             self.second_began_at = began_at
 
-    def fill(self) -> None:
-        """Add the last steps of a phase whose last line was never seen."""
-        if self.total and self.step:
-            self.unseen_share = (self.total - self.step) / max(self.step - self.first_step, 1)
-            self.step = self.total
+    def fill(self, t: float | None) -> bool:
+        """The phase is over. A bar can be wiped before its last step is drawn, or between two looks at a pane."""
+        if not self.total or self.step is None or self.step >= self.total:
+            return False
+        if self.total - self.step > (int(self.kind != "train") if t is None else self._most_unseen(t)):
+            return False
+        self.unseen, self.step = self.total - self.step, self.total
+        return True
+
+    def _most_unseen(self, t: float) -> float:
+        if self.elapsed_s is None or self.seen_t == t:
+            return 2 * self.stride
+        if not self.elapsed_s and not self.advances:
+            return 0 if self.kind == "train" else math.inf
+        rate = ((self.step or 0) - self.first_step) / max(self.elapsed_s, 0.5)
+        if self.advances and self.stride < rate / 2:
+            return 2 * self.stride  # every redraw was seen
+        waited_s = _LONGEST_BETWEEN_LOOKS_S if self.seen_t is None else min(t - self.seen_t, _LONGEST_BETWEEN_LOOKS_S)
+        return max(2 * self.stride, 1.5 * rate * waited_s)
 
     def record(self, t: float | None, as_printed: bool) -> Progress:
         loss = self.loss
@@ -111,6 +128,7 @@ class State:
             self.epochs,
             self.dataset,
             self.done,
+            estimated=self.unseen > max(_MOST_UNSEEN_IF_EXACT * (self.total or 0), 1),
             timed_s=None if as_printed else self._timed_s(),
             first_step=self.first_step,
             in_samples=self.in_samples,
@@ -122,12 +140,12 @@ class State:
         """The elapsed time with its fraction, from the steps that were taken since the printed second last changed."""
         if self.timed_s is not None:
             return None if self.timed_s == self.elapsed_s else self.timed_s
-        if not self.elapsed_s or not self.step:
+        timed_step = (self.step or 0) - self.unseen
+        if not self.elapsed_s or timed_step <= self.first_step:
             return None
-        if self.elapsed_s >= _FRACTION_MATTERS_BELOW_S and not self.unseen_share:
+        if self.elapsed_s >= _FRACTION_MATTERS_BELOW_S and not self.unseen:
             return None
         fraction = 0.5
         if self.steps_per_second > 1:
-            timed_step = self.first_step + (self.step - self.first_step) / (1 + self.unseen_share)
             fraction = min(max(timed_step - self.second_began_at, 0) / self.steps_per_second, 0.99)
-        return round((self.elapsed_s + fraction) * (1 + self.unseen_share), 2)
+        return round((self.elapsed_s + fraction) * (1 + self.unseen / (timed_step - self.first_step)), 2)

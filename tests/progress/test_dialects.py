@@ -105,8 +105,8 @@ def test_a_tick_gives_only_the_last_state_of_each_phase():
 def test_a_pane_that_is_read_again_gives_nothing_new():
     rows = f"{bar('Epoch 1: ', 20, 20, 4)}\n{bar('Validation: ', 3, 9, 1)}".encode()
     parser = OutputParser(None)
-    assert len(parser.peek(rows, 1.0)) == 2
-    assert parser.peek(rows, 2.0) == []
+    assert len(parser.feed(rows, 1.0)) == 2
+    assert parser.feed(b"\r" + rows, 2.0) == []
 
 
 def test_glued_text_follows_its_progress():
@@ -177,6 +177,12 @@ def test_lightning_validating_in_mid_epoch():
     assert summary(epochs) == [(T, 0, 100, 28, 1.5), (V, 0, 8, 8, 0.9), (V, 0, 8, 8, 0.7)]
     [row] = epochs.rows()
     assert (row.validation.steps, row.validation.loss) == (8, 0.7)
+
+
+def test_lightning_stopping_is_told_from_the_bar_that_it_is_glued_to():
+    message = "`Trainer.fit` stopped: `max_epochs=2` reached."
+    records = records_of(bar("Epoch 1: ", 9, 9, 5) + message)
+    assert (records[-1], epochs_of(records).activity) == (Output(None, message, notable=True), "finished")
 
 
 def test_the_unlabelled_evaluation_bar_of_trainer():

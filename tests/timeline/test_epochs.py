@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dstop.progress.logfile import mark_behind, read_history
+from dstop.progress.logfile import read_history
 from dstop.progress.parser import OutputParser
 from dstop.records.progress import Plan, Progress, Usage
 from dstop.timeline import ledger
@@ -163,6 +163,23 @@ def test_a_bar_that_is_reused_between_two_looks_still_gets_its_last_step():
     assert [phase.steps_per_s for phase in phases] == pytest.approx([7] * 3, rel=0.05)
 
 
+@pytest.mark.parametrize(("seen", "steps", "estimated"), [(39, 50, False), (30, 50, True), (8, 8, False)])
+def test_a_wiped_bar_is_completed_if_it_could_have_ended_since_the_last_look(seen, steps, estimated):
+    parser = OutputParser(None)
+    looks = [bar("Epoch 0: ", seen, 50, seen / 5), bar("Epoch 1: ", 1, 50, 0)]
+    records = [record for n, look in enumerate(looks) for record in parser.feed(f"\r{look}".encode(), 3.0 * n)]
+    phase = epochs_of(records).phases[0]
+    assert (phase.steps, phase.estimated) == (steps, estimated)
+
+
+def test_a_loop_that_breaks_off_in_plain_sight_is_not_completed():
+    run = Run()
+    for step in range(46):
+        run.print(step / 10, "\r" + bar("Epoch 0: ", step, 50, step / 10))
+    run.print(7, "\r" + bar("Epoch 1: ", 0, 50, 0))
+    assert run.until(8).phases[0].steps == 45
+
+
 @pytest.mark.parametrize(("gpus", "total", "samples"), [(0, 1000, 8), (1, 1000, 8), (2, 500, 16)])
 def test_the_plan_gives_steps_per_epoch_and_samples_per_second(gpus, total, samples):
     run = Run().phase(0, [0.1] * 300).phase(0, [0.1] * 30, "a.csv").phase(0, [0.1] * 30, "b.csv")
@@ -266,7 +283,9 @@ def test_history_gives_the_phase_that_straddles_the_attach_its_curve_and_referen
 
 
 def test_history_alone_becomes_the_run():
-    assert summary(epochs_of(mark_behind([Progress(None, "train", 3, 9)]))) == [("train", 3, 9, None, None)]
+    assert summary(epochs_of([Progress(None, "train", 3, 9, behind=True, then="tail")])) == [
+        ("train", 3, 9, None, None)
+    ]
 
 
 def test_estimates_give_way_to_event_files_and_to_lines_that_come_late():

@@ -25,16 +25,17 @@ class Lightning:
         self._held_out: float | None = None
 
     def read(self, line: str, run: Sequence) -> str | None:
-        if "Trainer.fit` stopped" in line:
-            rest = self._read_bar(line, run)
-            run.announce("finished")
-            return line if rest is None else rest
-        return None if "%|" in line or "/" not in line else self._read_bar(line, run)
-
-    def _read_bar(self, line: str, run: Sequence) -> str | None:
-        match = _BAR.search(line)
-        if not match:
+        if "%|" in line:
             return None
+        if "/" in line and (match := _BAR.search(line)):
+            self._report(match, run)
+            return line[match.end() :]
+        if "Trainer.fit` stopped" in line:
+            run.announce("finished")
+            return line
+        return None
+
+    def _report(self, match: re.Match[str], run: Sequence) -> None:
         state = State("train", None, int(match["step"]), optional_int(match["total"]), seconds(match["elapsed"]))
         if match["epoch"]:
             state.loss, held_out = find_losses(match["metrics"])
@@ -47,4 +48,3 @@ class Lightning:
             state.kind = "test" if match["label"] == "Testing" else "validation"
         if match["label"] != "Sanity Checking":
             run.report(state)
-        return line[match.end() :]
