@@ -63,7 +63,7 @@ def saw(run, epoch_s, tooth_share, leak_share=0.0):
     return run
 
 
-@pytest.mark.parametrize(("epoch_s", "tooth_share"), [(20, 0.28), (200, 0.35)])
+@pytest.mark.parametrize(("epoch_s", "tooth_share"), [(20, 0.33), (200, 0.38)])
 def test_a_saw_tooth_is_silent(epoch_s, tooth_share):
     assert found(saw(quiet_run(5 * epoch_s), epoch_s, tooth_share).analyse(), "oom-forecast") is None
 

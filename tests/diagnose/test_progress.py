@@ -69,6 +69,13 @@ def test_a_hang_at_the_start_of_an_epoch_is_found():
     assert warnings(run.analyse()) == ["stalled"]
 
 
+def test_a_machine_that_was_suspended_is_no_stall():
+    before, after = on_cpu(30), on_cpu(2000, progress=False)
+    analysis = Analysis()
+    analysis.add([*before, *(record for record in after if record.t > 1990)])
+    assert warnings(analysis) == []
+
+
 def test_a_stopped_job_is_plain_at_once_without_steps():
     finding = found(on_cpu(2, progress=False, **ASLEEP, stopped=1).analyse(), "stalled")
     assert "kill -CONT 14857" in finding.advice

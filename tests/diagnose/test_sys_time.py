@@ -69,6 +69,12 @@ def test_a_rise_beside_working_threads_is_judged_against_the_baseline():
     assert warnings(risen.analyse()) == ["sys-time-spike"]
 
 
+def test_a_spike_is_seen_on_a_crowded_machine():
+    storm = {"user_cores": 0.03, "system_cores": 0.35, "minor_faults_per_s": 200_000}
+    assert warnings(bare_job(2, **storm).analyse()) == []
+    assert warnings(bare_job(2, **storm, run_wait_cores=0.6).analyse()) == ["sys-time-spike"]
+
+
 def test_short_spikes_that_keep_coming_add_up():
     run = bare_job(200)
     for t in range(30, 200, 8):

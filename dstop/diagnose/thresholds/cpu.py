@@ -9,6 +9,7 @@ STEPS_FELL_RATIO = 1.3
 # A spike in sys time. Shares are of the job's own CPU time.
 SPIKE_SMOOTHING_S = 2.0
 SPIKE_LEAST_CORES = 0.5
+SPIKE_LEAST_CROWDED_CORES = 0.25  # when its wait for a core makes up the rest
 SPIKE_TIMES_USUAL = 3.0
 SPIKE_SHARE_TIMES_USUAL = 2.0
 SPIKE_LEAST_SHARE = 0.3
@@ -35,7 +36,8 @@ HUGE_FAULTS_PER_CORE_S = 50.0
 FAULTS_PER_CORE_S = 10_000.0
 SWITCHES_PER_CORE_S = 6_000.0
 SIGNATURE_TIMES_USUAL = 2.0
-FILE_BYTES_PER_CORE_S = 8 * MIB
+FILE_BYTES_PER_CORE_S = 8 * MIB  # accounts for sys time that nothing else explains
+HEAVY_FILE_BYTES_PER_CORE_S = 100 * MIB  # and this for its page faults too
 FILE_WORK_MEMORY_S = 30.0  # what was read or written a moment ago may be read again from the cache
 KEPT_SHARE_OF_FAULTS = 0.4  # faults that leave this much behind are plain allocation
 

@@ -13,8 +13,8 @@ SWAP_RAISE_AFTER_S = 4.0
 SWAP_CLEAR_AFTER_S = 20.0
 
 # Shares of the headroom that a steady fall must have taken. A start-up ramp may take a quarter; half is too late.
-LEAK_FAST_SHARE = 0.3
-LEAK_SLOW_SHARE = 0.38
+LEAK_FAST_SHARE = 0.35
+LEAK_SLOW_SHARE = 0.4
 LEAK_DOUBTFUL_SHARE = 0.45  # while the job starts, or in an epoch that will end first
 LEAK_SLOW_FROM_S = 60.0
 LEAK_SHORTEST_S = 6.0

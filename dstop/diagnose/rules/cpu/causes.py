@@ -33,10 +33,11 @@ def is_plain_work(timeline: Timeline, last_s: float, usual: Baseline) -> bool:
     """Copying files and taking memory for keeps are done in the kernel too, and nothing is wrong with them."""
     if _memory_stall(timeline, last_s, usual):
         return False
-    if _moves_files(timeline, last_s, usual) or _takes_memory(timeline, last_s):
+    traffic = _file_bytes_per_core(timeline, last_s, usual)
+    if traffic >= cpu.HEAVY_FILE_BYTES_PER_CORE_S or _takes_memory(timeline, last_s):
         return True
-    may_reread = _moves_files(timeline, cpu.FILE_WORK_MEMORY_S, usual)
-    return may_reread and not find_cause(timeline, timeline.t - last_s, last_s, usual)
+    traffic = max(traffic, _file_bytes_per_core(timeline, cpu.FILE_WORK_MEMORY_S, usual))
+    return traffic >= cpu.FILE_BYTES_PER_CORE_S and not find_cause(timeline, timeline.t - last_s, last_s, usual)
 
 
 def _memory_stall(timeline: Timeline, last_s: float, usual: Baseline) -> Cause | None:
@@ -47,7 +48,8 @@ def _memory_stall(timeline: Timeline, last_s: float, usual: Baseline) -> Cause |
     pressure = timeline.mean("memory_pressure_percent", last_s)
     if pressure is not None and pressure < cpu.STALL_PRESSURE_PERCENT:
         return None
-    if _moves_files(timeline, last_s, usual) and (pressure or 0) < cpu.STALL_PRESSURE_BESIDE_FILES_PERCENT:
+    moves_files = _file_bytes_per_core(timeline, last_s, usual) >= cpu.FILE_BYTES_PER_CORE_S
+    if moves_files and (pressure or 0) < cpu.STALL_PRESSURE_BESIDE_FILES_PERCENT:
         return None
     compactions = _total(timeline, last_s, "compact_stalls_per_s")
     reclaims = _total(timeline, last_s, "reclaim_stalls_per_s")
@@ -58,14 +60,14 @@ def _memory_stall(timeline: Timeline, last_s: float, usual: Baseline) -> Cause |
     return "reclaim" if reclaims >= cpu.RECLAIM_STALLS_PER_S or scans >= cpu.RECLAIM_SCANS_PER_S else None
 
 
-def _moves_files(timeline: Timeline, last_s: float, usual: Baseline) -> bool:
-    """Enough traffic to account for the sys time. A loader always reads, so it must have risen with that time."""
+def _file_bytes_per_core(timeline: Timeline, last_s: float, usual: Baseline) -> float:
+    """Traffic for each core of sys time. A loader always reads, so only what has risen with that time counts."""
     moved = _total(timeline, last_s, "read_bytes_per_s", "written_bytes_per_s")
     moved -= _total(timeline, last_s, "swap_in_bytes_per_s")
     cores = max(_total(timeline, last_s, "system_cores"), cpu.SPIKE_LEAST_CORES)
     if usual.is_ready and cores >= cpu.SPIKE_TIMES_USUAL * usual.system_cores:
         moved -= cpu.SIGNATURE_TIMES_USUAL * usual.file_bytes_per_s
-    return moved >= cpu.FILE_BYTES_PER_CORE_S * cores
+    return moved / cores
 
 
 def _takes_memory(timeline: Timeline, last_s: float) -> bool:

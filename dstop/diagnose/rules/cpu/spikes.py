@@ -30,7 +30,7 @@ class SpikeWatch:
         if not self._stepped and has_stepped(timeline):
             self._stepped, self.baseline = True, Baseline()  # starting up says nothing about training
         continues = bool(self.spans) and before - self.spans[-1][1] <= cpu.SPIKE_ENDS_AFTER_S
-        spiking = system >= cpu.SPIKE_LEAST_CORES / 2 and self._stands_out(timeline, continues)
+        spiking = system >= cpu.SPIKE_LEAST_CROWDED_CORES and self._stands_out(timeline, continues)
         if spiking and continues:
             self.spans[-1] = (self.spans[-1][0], now)
         elif spiking:
@@ -51,9 +51,13 @@ class SpikeWatch:
 
     def _stands_out(self, timeline: Timeline, continues: bool) -> bool:
         system = timeline.mean("system_cores", cpu.SPIKE_SMOOTHING_S) or 0.0
-        if system < cpu.SPIKE_LEAST_CORES or not reaches(timeline, "system_cores", 1.0, system / 2):
+        if system < cpu.SPIKE_LEAST_CROWDED_CORES or not reaches(timeline, "system_cores", 1.0, system / 2):
             return False
         share = system / (system + (timeline.mean("user_cores", cpu.SPIKE_SMOOTHING_S) or 0.0))
+        # On a crowded machine the job would take more sys time than it is given.
+        wanted = system + share * (timeline.mean("run_wait_cores", cpu.SPIKE_SMOOTHING_S) or 0.0)
+        if wanted < cpu.SPIKE_LEAST_CORES:
+            return False
         # Waiting for a busy GPU can be nearly all sys time, in sched_yield.
         dominant = share >= cpu.SPIKE_DOMINANT_SHARE and not keeps_gpu_busy(timeline, cpu.SPIKE_SMOOTHING_S)
         if not dominant and not self.baseline.is_exceeded(system, share):

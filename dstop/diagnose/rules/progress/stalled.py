@@ -16,7 +16,7 @@ class Stalled(Rule):
     def __init__(self) -> None:
         self._advanced_t: float | None = None
         self._advances = 0
-        self._wrote_t = 0.0  # when a checkpoint was last being written
+        self._excused_t = 0.0  # when a checkpoint was last being written, or the machine woke up
         self._worked = False  # whether the job has been busy in this pause
         self._longest_work_s = 0.0  # the longest busy pause that it came back from, such as a silent evaluation
         self._raised = False
@@ -31,12 +31,12 @@ class Stalled(Rule):
             return ()
         state = doing(timeline)
         self._worked = state == "spinning"
-        if state == "writing" and not self._raised:
-            self._wrote_t = timeline.t
+        if state == "writing" or _was_suspended(timeline):
+            self._excused_t = timeline.t
         patience_s = self._patience_s(timeline, state) if state else None
         if state is None or patience_s is None:
             return ()
-        if not self._raised and timeline.t - max(advanced_t, self._wrote_t) < patience_s:
+        if not self._raised and timeline.t - max(advanced_t, self._excused_t) < patience_s:
             return ()
         self._raised = True
         return (_describe(timeline, advanced_t, state),)
@@ -68,6 +68,14 @@ class Stalled(Rule):
         if may_be_buffered or epochs.activity == "start-up" or (working and epochs.activity != "stepping"):
             patience_s = max(patience_s, progress.STALL_PATIENT_S, (phase.elapsed_s or 0.0) if working else 0.0)
         return patience_s + (progress.EVENT_FILE_DELAY_S if source and source.kind == "events" else 0.0)
+
+
+def _was_suspended(timeline: Timeline) -> bool:
+    """A gap in the samples is time in which the job may not have run either."""
+    last_s = min(progress.STALL_LEAST_S, timeline.duration_s)
+    return timeline.history.covered("processes", timeline.t - last_s, timeline.t) < min(
+        last_s / 3, timeline.interval_s * 3
+    )
 
 
 def _while_stopped(timeline: Timeline) -> Finding | None:
