@@ -125,6 +125,9 @@ class Sequence:
         if last.epoch is None and last.step and news.step and news.step >= last.step and news.total == last.total:
             news.epoch = None  # a phase keeps the name under which it was first reported
             self._update(last, news)
+        elif last.epoch is None and last.step == 0 and self._phases == 1:
+            self._discard()  # the bar had not been given its label yet
+            self._begin(news)
         elif last.epoch is None or news.epoch > last.epoch:
             counts_on = last.step and news.step and news.step > last.step and not (last.total and last.complete)
             if news.plain and counts_on:
@@ -174,10 +177,13 @@ class Sequence:
         self._touch(news)
 
     def _update(self, last: State, news: State) -> None:
+        if last.unseen and last.step and news.step == last.step:
+            last.step, last.unseen = last.step - last.unseen, 0  # its last line has come after all
         advanced = news.step is not None and (last.step is None or news.step > last.step)
         if advanced:
             if self.current and self.current is not last and self.current.kind != "train":
-                self._leave(self.current)
+                # Lightning 1 counts validation's steps in the training bar too, so it may not be over.
+                self._leave(self.current, may_go_on=last.epoch is not None)
             self.current, last.seen_t = last, self.t
         elif news.step is not None and news.step != last.step:
             return
@@ -192,8 +198,8 @@ class Sequence:
         if before != (last.step, last.elapsed_s, last.loss, last.done, last.dataset, last.total):
             self._touch(last)
 
-    def _leave(self, state: State) -> None:
-        if state.fill(self.t):
+    def _leave(self, state: State, may_go_on: bool = False) -> None:
+        if state.fill(state.seen_t if may_go_on else self.t):
             self._touch(state)
 
     def _keep_broken(self, state: State, new_loss: float | None) -> None:

@@ -78,7 +78,9 @@ class Epochs:
             return "start-up"
         if self._said_finished:
             return "finished"
-        if phase.finished or (phase.total and (phase.steps or 0) >= phase.total):
+        # Keras 2 holds back its last step until it has validated.
+        last_step = (phase.total or 0) - max(1, (phase.total or 0) // 100 if phase.in_samples else 0)
+        if phase.finished or (phase.steps or 0) >= last_step > 0:
             return "between"
         if (phase.steps or 0) > phase.first_step:
             return "stepping"

@@ -154,6 +154,12 @@ def test_keras_time_per_step_refines_its_time_where_the_two_agree(pace, rate):
     assert epochs_of(records).current.steps_per_s == pytest.approx(rate)
 
 
+def test_keras_pasted_without_its_line_ends():
+    line = " - ETA: 38s - loss: 0.7000" + "".join(f" {n}/82 [==>..] - ETA: 9s - loss: 0.{n}00" for n in range(61, 70))
+    epochs = model("Epoch 3/5", line)
+    assert (summary(epochs), epochs.current.finished) == ([(T, 3, 69, None, 0.69)], False)
+
+
 def test_a_keras_rank_that_is_an_epoch_behind():
     last = "9/9 [=====] - 5s 1s/step - loss: 2.0000"
     lines = ["0: Epoch 1/3", "1: Epoch 1/3", f"0: {last}", "0: Epoch 2/3", f"1: {last}", "1: Epoch 2/3"]
@@ -177,6 +183,22 @@ def test_lightning_validating_in_mid_epoch():
     assert summary(epochs) == [(T, 0, 100, 28, 1.5), (V, 0, 8, 8, 0.9), (V, 0, 8, 8, 0.7)]
     [row] = epochs.rows()
     assert (row.validation.steps, row.validation.loss) == (8, 0.7)
+
+
+def test_lightning_1_with_one_bar_for_training_and_validation_whose_clock_runs_on():
+    lines = [bar("Training: ", 0, 50, 0)]
+    for epoch in range(3):
+        lines += [bar(f"Epoch {epoch}: ", step, 50, 50 * epoch + step) for step in (0, 1, 40)]
+        for step in range(11):
+            lines += [
+                bar("Validating: ", step, 10, step),
+                bar(f"Epoch {epoch}: ", 40 + step, 50, 50 * epoch + 40 + step),
+            ]
+    expected = [phase for epoch in range(3) for phase in ((T, epoch, 50, 50, None), (V, epoch, 10, 10, None))]
+    assert read(*lines) == expected
+    parser = OutputParser(None)
+    records = [record for t, line in enumerate(lines) for record in parser.feed(f"\r{line}".encode(), t)]
+    assert summary(epochs_of(records)) == expected
 
 
 def test_lightning_stopping_is_told_from_the_bar_that_it_is_glued_to():

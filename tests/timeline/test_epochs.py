@@ -247,6 +247,11 @@ def test_what_the_trainer_is_between_steps_for():
     assert activities == ["start-up", "stepping", "opening", "between", "finished", "stepping"]
 
 
+def test_keras_is_between_steps_while_it_validates_in_silence():
+    line = "Epoch 1/2\n{}/100 [====>] - ETA: 0s - loss: 0.0233"
+    assert [epochs_of(records_of(line.format(step))).activity for step in (98, 99)] == ["stepping", "between"]
+
+
 def test_the_loss_curve():
     def curve(epochs):
         return epochs_of(records_of(logs.make_log(logs.plain, epochs, 50))).loss_curve()

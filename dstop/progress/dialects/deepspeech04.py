@@ -13,7 +13,7 @@ from dstop.progress.state import State
 from dstop.records.progress import PhaseKind
 
 _BAR = re.compile(
-    rf"% \((?P<step>{COUNT}) of (?P<total>{COUNT})\) \|[# ]{{0,300}}\| Elapsed Time: (?P<elapsed>{CLOCK})"
+    rf"% \((?P<step>{COUNT}) of (?P<total>{COUNT})\) \|[# ]{{0,1000}}\| Elapsed Time: (?P<elapsed>{CLOCK})"
     rf"(?: (?:ETA|Time): {{1,4}}(?:{CLOCK}|--:--:--))?"
 )
 _RESULT = re.compile(rf"\b(?P<phase>Training|Validation) of Epoch (?P<epoch>{COUNT}) [-–] loss: (?P<loss>{NUMBER})")

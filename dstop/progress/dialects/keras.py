@@ -46,11 +46,12 @@ class Keras:
             return line
         if not ("s/s" in line or "ETA: " in line or "s - " in line or "s – " in line):
             return None
-        match = _LINE.search(line)
-        if not match or not (match["metrics"] or (match["step"] and (match["bar"] or match["pace"]))):
-            return None
-        self._report(match, run)
-        return line[match.end() :]
+        rest = None
+        for match in _LINE.finditer(line):
+            if match["metrics"] or (match["step"] and (match["bar"] or match["pace"])):
+                self._report(match, run)
+                rest = line[match.end() :]
+        return rest
 
     def _begin_epoch(self, epoch: int, epochs: int | None, run: Sequence) -> None:
         if run.finished:
@@ -67,7 +68,9 @@ class Keras:
         step, total = optional_int(match["step"]), optional_int(match["total"])
         # Before the last step, Keras 3 prints the time to go where the time taken will stand.
         elapsed_s = float(match["seconds"]) if match["seconds"] and total in (None, step) else None
-        done = step == total and (bool(elapsed_s) or held_out is not None or not match["bar"])
+        done = step == total and (
+            bool(elapsed_s) or held_out is not None or bool(match["seconds"] and not match["bar"])
+        )
         state = State("train", self._epoch_of.get(run.speaker, self._epoch), step, total, elapsed_s, loss, done=done)
         state.in_samples = self._in_samples or "s/sample" in match["pace"]
         if not done and step == total:

@@ -41,6 +41,8 @@ class Tqdm:
         self._outer_total: int | None = None  # of a bar that counts epochs
         self._outer_step: int | None = None
         self._held_out: float | None = None
+        self._printed_s = self._clock_began_s = 0.0
+        self._was_complete = False
 
     def read(self, line: str, run: Sequence) -> str | None:
         bars = find_bars(line)
@@ -77,16 +79,29 @@ class Tqdm:
             state.epoch, state.epochs = int(epoch[1]), optional_int(epoch[2])
         if bar.rate is None:
             state.first_step = bar.step
-        if kind != "train":
+        if kind == "train":
+            self._adjust_training(state, held_out, run)
+        else:
             loader = _DATA_LOADER.search(label)
             state.dataset = loader[0] if loader and loader[0] != "dataloader 0" else None
             state.loss = loss if held_out is None else held_out
-        elif held_out != self._held_out:
-            # The training bar shows the last validation's loss until the next.
-            if held_out is not None:
-                run.report_loss("validation", held_out)
-            self._held_out = held_out
         run.report(state)
+
+    def _adjust_training(self, state: State, held_out: float | None, run: Sequence) -> None:
+        # The training bar shows the last validation's loss until the next.
+        if held_out is not None and held_out != self._held_out:
+            run.report_loss("validation", held_out)
+        self._held_out = held_out
+
+        # Some releases of Lightning let the bar's clock run on from one epoch into the next.
+        printed_s = state.elapsed_s or 0.0
+        if printed_s < self._clock_began_s:
+            self._clock_began_s = 0.0
+        elif not state.step and state.epoch and 1 < self._printed_s <= printed_s and self._was_complete:
+            self._clock_began_s = printed_s
+        if state.step:
+            self._printed_s, self._was_complete = printed_s, state.complete
+        state.elapsed_s = printed_s - self._clock_began_s
 
     def _counts_epochs(self, bar: Bar, label: str, run: Sequence) -> bool:
         """Note the epoch if this is the outer of two nested bars."""
