@@ -79,6 +79,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     run = command("run", "start a trainer and watch it", "dstop run --record -- python train.py --epochs 3")
     _add_file(run, "trainer", nargs=argparse.REMAINDER, default=[], metavar="-- COMMAND", help="the trainer")
+    run.add_argument("--json", action="store_true", help="no screen; print the closing report as JSON")
     _add_watching(run, log_help="keep the trainer's output in FILE (default: dstop-NAME-DATE-TIME.log)")
     _add_look(run)
 

@@ -8,6 +8,7 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 from signal import Signals
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -19,12 +20,14 @@ from dstop.collect.gpu.watcher import GpuWatcher
 from dstop.errors import DstopError
 from dstop.feed.base import Feed
 from dstop.progress.reader import ProgressReader
-from dstop.recording.backlog import Backlog
-from dstop.recording.writer import Recorder
 from dstop.records import Record
 from dstop.records.base import Start
 from dstop.records.facts import ProcessEnd
 from dstop.records.progress import Plan
+
+if TYPE_CHECKING:
+    from dstop.recording.backlog import Backlog
+    from dstop.recording.writer import Recorder
 
 # Rates need two samples and the driver needs a moment, so the screen's first ticks come early.
 EARLY_SCREEN_TICKS_S = (0.2, 0.45)
@@ -61,10 +64,16 @@ class LiveFeed(Feed):
             self._progress = opened.enter_context(closing(ProgressReader(settings.log, settings.progress_regex)))
             self._gpus = opened.enter_context(closing(GpuWatcher(settings.interval_s)))
             self._framework = opened.enter_context(closing(FrameworkWatcher()))
-            self._backlog = opened.enter_context(closing(Backlog())) if settings.screen else None
-            self._recorder = None
+            self._backlog: Backlog | None = None
+            self._recorder: Recorder | None = None
+            if settings.screen:
+                from dstop.recording import backlog
+
+                self._backlog = opened.enter_context(closing(backlog.Backlog()))
             if settings.record is not None:
-                recorder = Recorder(settings.record, self._collector.name, self._backlog)
+                from dstop.recording import writer
+
+                recorder = writer.Recorder(settings.record, self._collector.name, self._backlog)
                 self._recorder = opened.enter_context(closing(recorder))
             self._woken, self._wake = os.pipe()
             opened.callback(os.close, self._woken)
