@@ -144,6 +144,13 @@ def test_the_helper_outlives_the_thread_that_started_it_and_ignores_polite_signa
     assert not has_ended(seen.helper_pid)
 
 
+def test_the_helper_starts_when_standard_input_is_closed(tmp_path):
+    program = "import os; from dstop.collect.gpu.watcher import GpuWatcher; os.close(0); gpus = GpuWatcher(1)"
+    program += "; gpus.settle(60, []); print(gpus.poll(0, [])[0].state)"
+    environment = NvmlDouble(tmp_path, [Card()]).environment
+    assert subprocess.check_output([sys.executable, "-c", program], env=environment) == b"ok\n"
+
+
 def test_the_helper_imports_nothing_large():
     program = "import sys; sys.path += sys.argv[1:]; import dstop.collect.gpu.{}; print(*sys.modules)"
     for module in ("helper", "driver"):

@@ -1,6 +1,7 @@
 """Starting and ending the helper, from dstop's side."""
 
 import contextlib
+import fcntl
 import os
 import subprocess
 import sys
@@ -61,10 +62,18 @@ class HelperProcess:
 
 
 def _pipe(reader: contextlib.ExitStack, writer: contextlib.ExitStack) -> tuple[int, int]:
-    read_end, write_end = os.pipe()
+    read_end, write_end = map(_above_standard_streams, os.pipe())
     reader.callback(os.close, read_end)
     writer.callback(os.close, write_end)
     return read_end, write_end
+
+
+def _above_standard_streams(descriptor: int) -> int:
+    """If dstop was started with one closed, a pipe takes its number, and the helper would find /dev/null there."""
+    try:
+        return fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, 3)
+    finally:
+        os.close(descriptor)
 
 
 def _import_path() -> list[str]:
