@@ -3,8 +3,6 @@
 Lines come twice, from several ranks that are not in step, and from bars that are redrawn while another phase runs.
 """
 
-import math
-
 from dstop.progress.state import State
 from dstop.records.progress import Beginning, PhaseKind, Progress, Sequel
 
@@ -61,7 +59,6 @@ class Sequence:
         """A loss that is printed apart from the steps."""
         last, train = self._last.get(kind), self._last.get("train")
         if last and (train is None or last.epoch == train.epoch):
-            self._keep_broken(last, loss)
             last.loss = loss
             self._touch(last)
         else:
@@ -191,7 +188,6 @@ class Sequence:
             news.elapsed_s = None  # it has run on through another phase
 
         before = (last.step, last.elapsed_s, last.loss, last.done, last.dataset, last.total)
-        self._keep_broken(last, news.loss)
         if news.step == 0:
             news.elapsed_s = None
         last.take(news)
@@ -202,21 +198,18 @@ class Sequence:
         if state.fill(state.seen_t if may_go_on else self.t):
             self._touch(state)
 
-    def _keep_broken(self, state: State, new_loss: float | None) -> None:
-        if state.is_broken and new_loss is not None and math.isfinite(new_loss):
-            self._send()
-
     def _touch(self, state: State) -> None:
         self._unsent.pop(state, None)
         self._unsent[state] = None
-        if self.t is None and state.step and state.step - state.sent_step > state.sent_step * _CURVE_SPACING + 2:
+        adds_to_curve = self.t is None and (state.step or 0) > state.sent_step * (1 + _CURVE_SPACING) + 2
+        if adds_to_curve or (state.is_broken and not state.sent_broken):
             self._send()
 
     def _send(self) -> None:
         for state in self._unsent:
             self._records.append(state.record(self.t, self._as_printed))
             state.begins = state.then = None
-            state.sent_step = state.step or 0
+            state.sent_step, state.sent_broken = state.step or 0, state.is_broken
         self._unsent.clear()
 
 

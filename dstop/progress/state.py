@@ -39,6 +39,7 @@ class State:
     stride: int = 0  # the most steps from one line to the next
     advances: int = 0
     sent_step: int = -1
+    sent_broken: bool = False
     seen_t: float | None = None  # when it last advanced
     unseen: int = 0  # steps that were added at the end
     second_began_at: float = 0.0  # the step at which elapsed_s last rose

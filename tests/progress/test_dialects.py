@@ -37,6 +37,7 @@ def model(*lines):
         ("Epoch 2/5\n20/20 - 3s - 150ms/step - accuracy: 0.9000 - loss: 0.4100", (T, 2, 20, 3, 0.41)),
         ("Epoch 2/5\n  7/20 ━━━━━━━━━━━━━━━━━━━━ 1:02:03 9s/step - loss: 0.4100", (T, 2, 7, None, 0.41)),
         ("Epoch 2/5\n 7/20 [==>...] - ETA: 5s - box_loss: 0.1000 - loss: 0.4100", (T, 2, 7, None, 0.41)),
+        ("Epoch 2/5\n20/20 - 3s - top-5-accuracy: 0.9000 - loss: 0.4100", (T, 2, 20, 3, 0.41)),
         ("epoch 3 step 120/500 loss 0.41", (T, 3, 120, None, 0.41)),
         ("iter 200: loss 2.1, time 35.02ms, mfu 9.1%", (T, None, 200, None, 2.1)),
         ("Epoch [1/5], Step [100/600], Loss: 0.4100", (T, 1, 100, None, 0.41)),
@@ -257,6 +258,16 @@ def test_an_outer_bar_counts_epochs(label):
     epochs = model(*epoch(0), *epoch(1), *epoch(2), bar(label, 3, 3, 27))
     assert summary(epochs) == [(T, number, 50, 9, None) for number in range(3)]
     assert epochs.total_epochs == 3
+
+
+def test_an_outer_bar_that_is_first_seen_late():
+    lines = [bar("", 50, 50, 9), bar("Epoch: ", 4, 9, 36), bar("", 0, 50, 0), bar("", 20, 50, 4)]
+    assert [phase[:3] for phase in read(*lines)] == [(T, None, 50), (T, 4, 20)]
+
+
+def test_a_download_that_looked_like_training_at_first():
+    download = [" 0%|  | 0/9912422 [00:00<?, ?it/s]", "50%|# | 4956211/9912422 [00:01<00:01, 4956211.00it/s]"]
+    assert read(*download, bar("", 5, 9, 1)) == [(T, None, 5, 1, None)]
 
 
 def test_a_loop_with_headings_bars_and_sums():

@@ -17,12 +17,12 @@ _HEADER = re.compile(
     rf"(?:^|(?<=[-=*#:|\]>] )|(?<=[-=*#]))Epoch:? (?P<epoch>{COUNT})(?: ?/ ?(?P<epochs>{COUNT}))?[-=*#:. ]{{0,40}}$"
 )
 # Keras prints four decimals, which tells a value from a date that is glued to it.
-_METRICS = r"(?P<metrics>(?: [-–] [\w/@.]{1,60}: (?:-?\d{1,30}\.\d{1,4}(?:e[-+]\d\d)?|nan|-?inf)){0,60})"
+_METRICS = r"(?P<metrics>(?: [-–] [-\w/@.]{1,60}: (?:-?\d{1,30}\.\d{1,4}(?:e[-+]\d\d)?|nan|-?inf)){0,60})"
 _PACE = r"(?: (?:[-–] )?\d{1,9}(?:\.\d)?[mu]?s/(?:step|sample|epoch)){0,2}"
 _LINE = re.compile(
     rf"(?:(?<![\d/])(?P<step>{COUNT})/(?:(?P<total>{COUNT})|Unknown)"
     rf"(?P<bar> \[[=>.]{{1,60}}\]| [^\x00-\x7f]{{5,120}}| \?{{20,60}})?(?: [-–])? |^(?:[-–] )?)"
-    rf"(?:ETA: [\d:]{{1,12}}s?|(?P<seconds>{COUNT})s|(?P<eta>[\d:]{{4,12}})(?= \d))(?P<pace>{_PACE}){_METRICS}{_PACE}"
+    rf"(?:ETA: [\d:]{{1,12}}s?|(?P<seconds>{COUNT})s|[\d:]{{4,12}}(?= \d))(?P<pace>{_PACE}){_METRICS}{_PACE}"
 )
 _STEP_TIME = re.compile(r"(\d{1,9})([mu])s/s")
 _SPEAKERS = 256
@@ -54,7 +54,7 @@ class Keras:
         return rest
 
     def _begin_epoch(self, epoch: int, epochs: int | None, run: Sequence) -> None:
-        if run.finished:
+        if run.finished and epoch <= (self._epoch or 0):
             run.restart()
         self._epoch, self._epochs = epoch, epochs
         if run.speaker and len(self._epoch_of) < _SPEAKERS:
@@ -66,17 +66,14 @@ class Keras:
         if loss is None:
             return  # predict() and downloads draw the same bar
         step, total = optional_int(match["step"]), optional_int(match["total"])
-        # Before the last step, Keras 3 prints the time to go where the time taken will stand.
-        elapsed_s = float(match["seconds"]) if match["seconds"] and total in (None, step) else None
-        done = step == total and (
-            bool(elapsed_s) or held_out is not None or bool(match["seconds"] and not match["bar"])
-        )
-        state = State("train", self._epoch_of.get(run.speaker, self._epoch), step, total, elapsed_s, loss, done=done)
+        # Until the epoch is over, Keras 3 prints the time to go where the time taken will stand: 0s at the last step.
+        is_time_taken = match["seconds"] != "0" or held_out is not None or not match["bar"]
+        done = step == total and (held_out is not None or (match["seconds"] is not None and is_time_taken))
+        state = State("train", self._epoch_of.get(run.speaker, self._epoch), step, total, loss=loss, done=done)
         state.in_samples = self._in_samples or "s/sample" in match["pace"]
-        if not done and step == total:
-            state.elapsed_s = None
-        elif elapsed_s is not None:
-            state.timed_s = _finer(elapsed_s, step, match["pace"])
+        if match["seconds"] and (done or total is None):
+            state.elapsed_s = float(match["seconds"])
+            state.timed_s = _finer(state.elapsed_s, step, match["pace"])
         if self._is_evaluation(state, run):
             state.kind, state.epoch = "test" if run.finished else "validation", None
         run.report(state)

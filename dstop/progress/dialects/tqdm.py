@@ -26,6 +26,7 @@ _CHORE = re.compile(
     r"|\.(?:bin|safetensors|json|txt|model|pth?|zip|gz|tar|parquet|csv|ckpt|h5)\b"
 )
 _NAMED = re.compile(r"\W{0,3}(?:epoch|train|valid|eval)(?!.{0,20}sanity)")
+_EPOCHS = ("epoch", "epochs")
 _CHORE_UNITS = {"b", "ib", "kb", "mb", "kib", "mib", "byte", "bytes", "examples", "ex", "ba", "file", "files", "shards"}
 # Items a second. Downloads in bytes pass the first, and most passes over a data set the second.
 _FASTEST_TRAINING = 20_000
@@ -57,15 +58,13 @@ class Tqdm:
     def _report(self, bar: Bar, run: Sequence) -> None:
         label = bar.label.lower()
         loss, held_out = find_losses(f"{label} {bar.postfix}") if "oss" in label or bar.postfix else (None, None)
-        epoch = _EPOCH.search(label) or (bar.postfix and _EPOCH.search(bar.postfix))
-        if bar.unit.lower() in _CHORE_UNITS or (loss is None and _CHORE.search(label) and not _NAMED.match(label)):
-            return
-        if (bar.rate or 0) > _FASTEST_TRAINING and loss is None and not label:
-            if run.current and run.current.total == bar.total:
-                run.retract()
+        if bar.unit.lower() in _CHORE_UNITS or (loss is None and _is_chore(bar, label)):
+            if not label and run.current and run.current.total == bar.total:
+                run.retract()  # it looked like training until it showed its rate
             return
         if not bar.step and bar.total is None:
             return  # Lightning draws a bar before it knows what the bar will count
+        epoch = _EPOCH.search(label) or _EPOCH.search(bar.postfix)
         kind = next((kind for kind, words in _KINDS if words.search(label.partition("loss")[0])), None)
         if kind in (None, "train") and self._counts_epochs(bar, label, run):
             return
@@ -109,6 +108,8 @@ class Tqdm:
         if train and not train.step and train.total and bar.total not in (None, train.total) and train.epoch is None:
             self._outer_total, self._outer_step = train.total, 0
             run.retract()
+        elif train and train.total not in (None, bar.total) and (label in _EPOCHS or bar.unit in _EPOCHS):
+            self._outer_total = bar.total
         elif train is None and run.current:
             self._outer_total = self._outer_step = None  # what seemed the inner bar was an evaluation
         if self._outer_total is None or bar.total != self._outer_total:
@@ -127,11 +128,13 @@ class Tqdm:
             return None if self._named_training else "train"
         interrupts = train.total is not None and train.step < train.total
         was_slow = train.step < _USUAL_TRAINING_BELOW * (train.elapsed_s or 0)
-        if (
-            interrupts
-            or train.loss is not None
-            or train.epoch is not None
-            or (was_slow and (bar.total or 0) < train.step)
-        ):
+        was_training = train.loss is not None or train.epoch is not None
+        if interrupts or was_training or (was_slow and (bar.total or 0) < train.step):
             return "validation" if bar.total else None
         return "train"
+
+
+def _is_chore(bar: Bar, label: str) -> bool:
+    if not label:
+        return (bar.rate or 0) > _FASTEST_TRAINING
+    return bool(_CHORE.search(label)) and not _NAMED.match(label)
