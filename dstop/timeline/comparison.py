@@ -33,6 +33,7 @@ class Peers:
 
     steps: int = 0  # the most that one took
     best: Phase | None = None
+    second: Phase | None = None
     best_detailed: Phase | None = None
 
     def enter(self, phase: Phase) -> None:
@@ -41,9 +42,18 @@ class Peers:
         if not phase.first_step:
             self.steps = max(self.steps, phase.steps)
         if phase.steps_per_s:
-            self.best = _better(self.best, phase)
+            best = _better(self.best, phase)
+            if self.best and phase is not self.best:
+                self.second = self.best if best is phase else _better(self.second, phase)
+            self.best = best
             if phase.detailed:
                 self.best_detailed = _better(self.best_detailed, phase)
+
+    def rival(self, phase: Phase) -> Phase | None:
+        """What the phase is held against."""
+        if phase is self.best:
+            return self.second
+        return self.best if phase.finished else self.reference()
 
     def reference(self) -> Phase | None:
         """The best, or one nearly as fast of which more than the last line is known."""

@@ -155,10 +155,9 @@ class Epochs:
         return newest
 
     def slowdown(self, phase: Phase) -> Slowdown | None:
-        """None for the best phase itself, and where there is nothing to compare."""
         peers = self._live.ledger.peers(phase)
-        best = peers and (peers.best if phase.finished else peers.reference())
-        return compare(phase, best) if best else None
+        rival = peers.rival(phase) if peers else None
+        return compare(phase, rival) if rival else None
 
     def seconds_for(self, phase: Phase, first_step: int, last_step: int) -> float | None:
         """How long these steps of a phase took."""

@@ -87,7 +87,7 @@ def test_a_slow_epoch_is_seen_while_it_runs_and_in_its_row():
     assert slowdown.best is epochs.reference is epochs.phases[0]
     assert epochs.seconds_left == pytest.approx(run.end_t - 200, rel=0.15)
     first, second = run.finish().rows()
-    assert first.train_slowdown is None
+    assert first.train_slowdown.ratio == pytest.approx(1 / 6, rel=0.01)
     assert (second.train.finished, second.train_slowdown.ratio) == (True, pytest.approx(6, rel=0.01))
     assert second.train_slowdown.lost_s == pytest.approx(500, rel=0.01)
 
