@@ -24,8 +24,9 @@ from dstop.records.facts import Facts, JobFacts, ProcessEnd
 from dstop.records.sample import ProcessTable, Sample
 
 FIRST_SURVEY_S = 2.0  # after which the job is described by its bare name, until the survey is in
-THOROUGH_PERIOD_S = 5.0
-FIRST_TABLE_PERIOD_S, TABLE_PERIOD_S, ONE_ROW_PERIOD_S = 1.0, THOROUGH_PERIOD_S, 20.0
+# The second thorough tick comes early, so that the table of processes soon has rates.
+FIRST_THOROUGH_PERIOD_S, THOROUGH_PERIOD_S = 1.0, 5.0
+ONE_ROW_TABLE_PERIOD_S = 19.0
 LOW_MEMORY_SHARE = 0.05
 IDLE_SCRIPT_S = 3.0
 
@@ -53,6 +54,8 @@ class Collector:
         self._concluded = self._has_cgroup = False
         self._unsettled = True  # the members have changed, or something is being read in the background
         self._thorough_due_t = self._table_due_t = self._busy_t = 0.0
+        self._tables = 0
+        self._thorough_period_s = FIRST_THOROUGH_PERIOD_S
 
         self._members.begin()
         self._start_survey(0.0)
@@ -92,7 +95,8 @@ class Collector:
             records += self._take_background_work(t)
         thorough = t >= self._thorough_due_t
         if thorough:
-            self._thorough_due_t = t + THOROUGH_PERIOD_S - self._interval_s / 2
+            self._thorough_due_t = t + self._thorough_period_s - self._interval_s / 2
+            self._thorough_period_s = THOROUGH_PERIOD_S
 
         host = self._host.sample()
         members.adopt(t, self._host.forks)
@@ -102,14 +106,14 @@ class Collector:
         self._sample = sample
         self._switches.observe(sample)
 
-        # The usual tick ends here: each further line costs far more with cold caches than it would seem to.
+        # The usual tick ends here: after a sleep the caches are cold, and each further call is dear.
         if not (thorough or self._unsettled or self._inside_job):
             return [sample]
         records += self._kernel_log.poll(t)
         records += self._ends(t)
         if self._concluded:
             return records
-        return [*records, *self._do_chores(t), sample]
+        return [*records, *self._do_chores(t, thorough), sample]
 
     def wait(self, timeout_s: float, wake_fd: int) -> None:
         """The sleep between ticks. It is cut short when the job ends or `wake_fd` is readable."""
@@ -131,11 +135,12 @@ class Collector:
         survey = self._surveyor.take()
         return [self.facts(t)] if survey and self._apply(survey) else []
 
-    def _do_chores(self, t: float) -> list[Record]:
+    def _do_chores(self, t: float, thorough: bool) -> list[Record]:
         self._start_survey(t)
-        records = [self._table_if_due(t), self._resources.poll(t, self._trainer, self._members.pids)]
+        table = self._look_at_processes(t) if thorough else None
+        resources = self._resources.poll(t, self._trainer, self._members.pids)
         self._unsettled = self._surveyor.busy or self._sharing.busy or self._resources.busy
-        return [record for record in records if record]
+        return [record for record in (table, resources) if record]
 
     def _ends(self, t: float) -> list[Record]:
         ending, outcome = self._members.ending, None
@@ -153,8 +158,8 @@ class Collector:
 
     def _apply(self, survey: Survey) -> bool:
         """Whether the facts have changed."""
-        if survey.programs.keys() != self._programs.keys() and self._table_due_t:
-            self._table_due_t = min(self._table_due_t, self._thorough_due_t)
+        if survey.programs.keys() != self._programs.keys():
+            self._table_due_t = 0.0
         self._programs, self._members.lead, self._trainer = survey.programs, survey.lead, survey.trainer
         self._members.expel(survey.monitors)
         if survey.details is None:
@@ -167,18 +172,17 @@ class Collector:
         changed, self._facts = facts != self._facts, facts
         return changed
 
-    def _table_if_due(self, t: float) -> ProcessTable | None:
+    def _look_at_processes(self, t: float) -> ProcessTable | None:
+        processes = self._members.job.processes()
+        if len(processes) > 1:
+            self._sharing.estimate(processes)
+            self._sharing.measure_if_due(t, processes)
         if t < self._table_due_t:
             return None
-        processes = self._members.job.processes()
-        self._sharing.estimate(processes)
-        self._sharing.measure_if_due(t, processes)
         table = Roles(processes, self._programs).table(t)
-        period_s = TABLE_PERIOD_S if len(table.processes) > 1 else ONE_ROW_PERIOD_S
-        # The second comes early, so that there are rates to show.
-        self._table_due_t = t + max(
-            (period_s if self._table_due_t else FIRST_TABLE_PERIOD_S) - self._interval_s / 2, 0.001
-        )
+        if len(table.processes) == 1 and self._tables:  # it says little that the samples do not
+            self._table_due_t = t + ONE_ROW_TABLE_PERIOD_S
+        self._tables += 1
         return table
 
     def _script_is_idle(self, t: float) -> bool:

@@ -1,7 +1,7 @@
 """Which processes belong to the job, as they come and go."""
 
 import os
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable
 
 from dstop._ext.census import Census, Entry
@@ -11,7 +11,7 @@ from dstop.collect import procfs
 MOST_PROBES = 1024  # for more new pids than this, listing /proc is cheaper than trying each
 FORKS_TO_WRAP = 30_000  # after this many, pids may have come full circle
 LATE_PIDS = 8  # a pid is handed out a moment before it shows in /proc, so the last few get a second look
-BLIND_SEARCH_S = 5.0
+BLIND_SEARCH_S = 2.0  # where the last pid cannot be known
 
 
 class Family:
@@ -23,6 +23,7 @@ class Family:
         self._census = census
         self._is_root = is_root
         self._members: dict[int, Entry] = {}
+        self._expelled: deque[tuple[int, int]] = deque(maxlen=64)
         self._last_pid = census.last_pid() if _last_pid_is_true() else None
         self._late: list[int] = []
         self._forks: int | None = None
@@ -55,6 +56,12 @@ class Family:
         self._members.pop(pid, None)
         self.roots.discard(pid)
 
+    def expel(self, pid: int) -> None:
+        if member := self._members.get(pid):
+            self._expelled.append((pid, member.start_ticks))
+        self._job.remove(pid)
+        self.forget(pid)
+
     def _new_pids(self, before: int) -> list[int]:
         now = self._last_pid = self._census.last_pid() or before
         late = self._late
@@ -77,7 +84,11 @@ class Family:
         return self._admit(self._census.read(pids))
 
     def _admit(self, entries: list[Entry]) -> list[int]:
-        strangers = {entry.pid: entry for entry in entries if entry.pid not in self._members}
+        strangers = {
+            entry.pid: entry
+            for entry in entries
+            if entry.pid not in self._members and (entry.pid, entry.start_ticks) not in self._expelled
+        }
         strangers.pop(os.getpid(), None)
         children = defaultdict(list)
         admitted = []
@@ -92,7 +103,7 @@ class Family:
         added = []
         for entry in admitted:  # grows as it goes, so that parents come first
             admitted += children.pop(entry.pid, ())
-            if self._job.add(entry.pid, entry.start_ticks) and entry.pid not in self._members:
+            if self._job.add(entry.pid, entry.start_ticks):
                 self._members[entry.pid] = entry
                 added.append(entry.pid)
             else:

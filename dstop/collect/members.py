@@ -16,7 +16,8 @@ from dstop.errors import DstopError
 
 # Of the descriptors left after the rest of dstop has had its own. 128 processes fit within a limit of 1,024.
 HELD_FILES_SHARE, PIDFDS_SHARE = 0.45, 0.15
-RESERVED_DESCRIPTORS, MOST_DESCRIPTORS = 128, 8192
+RESERVED_DESCRIPTORS = 128
+MOST_DESCRIPTORS = 1024  # whatever the limit, since select() takes no higher number
 # Where a status shows only while the process is torn down, look this often; more often when memory is nearly gone.
 GLANCE_S, URGENT_GLANCE_S = 0.25, 0.02
 
@@ -57,8 +58,7 @@ class Members:
 
     def expel(self, pids: Iterable[int]) -> None:
         for pid in pids:
-            self.job.remove(pid)
-            self._family.forget(pid)
+            self._family.expel(pid)
             self.exits.forget(pid)
         self.catch_up()
 
@@ -85,7 +85,9 @@ class Members:
         waiter.register(wake_fd, select.POLLIN)
         waiter.register(self.exits.descriptor, select.POLLIN)
         urgent = not self.exits.is_sure and memory_is_low()
-        step_s = timeout_s if self.exits.is_sure and self.exits.has_pidfd else URGENT_GLANCE_S if urgent else GLANCE_S
+        step_s = URGENT_GLANCE_S if urgent else GLANCE_S
+        if self.exits.is_sure and self.exits.has_pidfd:
+            step_s = timeout_s
         while not self.ended and (left_s := deadline - time.monotonic()) > 0:
             ready = dict(waiter.poll(1000 * min(left_s, step_s)))
             if wake_fd in ready or (not ready and left_s <= step_s):

@@ -80,8 +80,10 @@ class Roles:
     def table(self, t: float) -> ProcessTable:
         rows: dict[int, list[Process]] = {}
         row_of: dict[int, int] = {}
+        mains: set[int] = set()
         for pid, process in self._processes.items():
-            if process.parent in row_of and not self._is_main(process):
+            mains.update(self._main_children(pid))
+            if process.parent in row_of and pid not in mains:
                 row_of[pid] = row_of[process.parent]
                 rows[row_of[pid]].append(process)
             elif not (programs.is_wrapper(self.command(pid)) and len(self._processes) > 1):
@@ -121,15 +123,19 @@ class Roles:
                 return child
         return None
 
-    def _is_main(self, process: Process) -> bool:
-        own, parent = self._programs[process.pid], self._programs[process.parent]
-        if own.rank != parent.rank:
-            return True
-        if not process.forked and not programs.is_from_multiprocessing(own.command):
-            return programs.is_launcher(parent.command) or self._script_started_by(process.parent) == process.pid
+    def _main_children(self, parent: int) -> list[int]:
+        """Those that get rows of their own."""
+        children, program = self._children[parent], self._programs[parent]
+        if not children:
+            return []
+        mains = [pid for pid in children if self._programs[pid].rank != program.rank]
+        if programs.is_launcher(program.command):
+            mains += self._started_by(parent)
+        elif script := self._script_started_by(parent):
+            mains.append(script)
         # Ranks from torch.multiprocessing.spawn have no mark but that they are several and have loaders.
-        with_loaders = [pid for pid in self._children[process.parent] if self._children[pid]]
-        return len(with_loaders) > 1 and process.pid in with_loaders and programs.is_python(own.command)
+        with_loaders = [pid for pid in children if self._children[pid] and programs.is_python(self.command(pid))]
+        return mains + with_loaders if len(with_loaders) > 1 else mains
 
     def _ranks(self, mains: Iterable[int]) -> dict[int, int | None]:
         ranks = {pid: None if programs.is_launcher(self.command(pid)) else self._programs[pid].rank for pid in mains}

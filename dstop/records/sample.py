@@ -22,7 +22,7 @@ class JobCounters(Value, frozen=True):
     anonymous_kib: int | None = None  # the part of resident_kib that is not file cache
     read_kib: int | None = None  # from and to storage
     written_kib: int | None = None
-    voluntary_switches: int | None = None  # over all threads
+    voluntary_switches: int | None = None  # over all threads; these three advance at the rate last measured
     involuntary_switches: int | None = None
     run_wait_ms: int | None = None  # runnable but waiting for a core, over all threads
 

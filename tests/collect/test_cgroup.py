@@ -53,6 +53,14 @@ def test_the_level_with_least_room_binds_even_if_its_limit_is_higher(tmp_path, s
     assert slurm_v2.sample().memory_limit_kib == 800000000 // 1024
 
 
+def test_a_quick_sample_keeps_to_the_levels_that_had_limits(tmp_path, slurm_v2):
+    before = slurm_v2.sample()
+    write_files(tmp_path / "v2/job/step", {"memory.max": "600000000\n", "cpu.max": "10000 100000\n"})
+    assert slurm_v2.sample(quick=True) == before
+    after = slurm_v2.sample()
+    assert (after.memory_limit_kib, after.cpu_limit_millicores) == (600000000 // 1024, 100)
+
+
 def test_throttling_and_reclaim_are_counted_from_attach(tmp_path, slurm_v2):
     slurm_v2.sample()
     stat = CGROUP_V2["memory.stat"].replace("pgscan 5", "pgscan 905")

@@ -8,10 +8,10 @@ import sys
 import psutil
 import pytest
 
-from dstop.collect import programs
+from dstop.collect import family, programs
 from dstop.records.facts import Facts
 from dstop.records.sample import ProcessTable, Resources
-from tests.support.cli import dstop, dstop_json
+from tests.support.cli import ROOT, dstop, dstop_json
 
 RANKS = """
     if "RANK" in os.environ:
@@ -87,19 +87,41 @@ def test_a_hostile_name_stays_text(spawn, tmp_path):
 
 
 def test_dstop_does_not_count_itself(script):
-    job = script("""
+    job = script(
+        """
         step()
         command = [sys.executable, "-m", "tests.support.collecting", str(os.getpid()), "0.05"]
         subprocess.run(command, cwd=sys.argv[1])
-    """, arguments=[os.path.join(os.path.dirname(__file__), "../..")])  # fmt: skip
+    """,
+        arguments=[ROOT],
+    )
     job.release()
     samples = (line for line in job.process.stdout if b'"sample"' in line)
     assert all(b'"processes":1,' in next(samples) for _ in range(3))
 
 
-def test_another_dstop_in_the_job_is_left_out(script, watch):
+def test_another_dstop_in_the_job_is_left_out_for_good(script, watch, monkeypatch):
+    monkeypatch.setattr(family, "_last_pid_is_true", lambda: False)  # so that the search starts afresh each time
     job = script("fork(signal.pause); step()", name="dstop", wrapper='"$@"; exit')
-    assert watch(job.pid).poll().job.processes == 1
+    collector = watch(job.pid).collector
+    assert [collector.poll(t)[-1].job.processes for t in (0, 10, 20)] == [1, 1, 1]
+
+
+def test_ranks_without_a_mark_are_told_by_their_loaders(script, watch):
+    job = script("""
+        started, tell = os.pipe()
+        for _ in range(2):
+            fork(lambda: (fork(signal.pause), os.write(tell, b"."), signal.pause()))
+            os.read(started, 1)
+        step()
+    """)
+    assert [len(row.worker_pids) for row in watch(job.pid).until(ProcessTable).processes] == [0, 1, 1]
+
+
+def test_a_small_script_that_starts_a_large_one_is_a_wrapper(script, watch, tmp_path):
+    (tmp_path / "fit.py").write_text("held = b'x' * 80 * 2**20; print(flush=True); input()")
+    job = script("subprocess.run([sys.executable, '-S', 'fit.py'])", name="sweep.py", cwd=tmp_path)
+    assert watch(job.pid).collector.name == "fit.py"
 
 
 def test_eight_ranks_with_their_workers_folded_in(script, watch):

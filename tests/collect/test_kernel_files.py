@@ -89,6 +89,15 @@ def test_any_name_is_only_a_name(tmp_path, name):
     assert (entry.comm, entry.parent, entry.start_ticks) == (name, 3, 1234)
 
 
+def test_a_quick_sample_rereads_only_what_stat_says_has_changed(tmp_path):
+    job = job_of(write_files(tmp_path, process_files(7)), 7)
+    job.sample()
+    write_files(tmp_path, {"7/io": "read_bytes: 40960\n", "7/status": STATUS_6_1.replace("512", "600")})
+    assert (job.sample(quick=True).read_kib, job.sample(quick=True).swap_kib) == (4, 512)
+    write_files(tmp_path, {"7/stat": stat_line(7, user=51)})
+    assert (job.sample(quick=True).read_kib, job.sample().swap_kib) == (40, 600)
+
+
 def test_a_reused_pid_ends_the_member_and_adds_nothing(tmp_path):
     job = job_of(write_files(tmp_path, process_files(7)), 7, descriptors=0)
     job.sample()

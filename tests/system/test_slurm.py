@@ -65,7 +65,7 @@ def test_the_tasks_of_a_job_are_one_job_apart_from_its_neighbours(slurm):
 
 def test_one_srun_line_records_the_node_and_ends_with_the_job(slurm):
     script = f"""
-        srun --overlap --ntasks-per-node=1 --ntasks=1 {DSTOP} --job $SLURM_JOB_ID --interval 0.5 --record 'x-%h.jsonl.gz' &
+        srun --overlap -n 1 {DSTOP} --job $SLURM_JOB_ID --interval 0.5 --record 'x-%h.jsonl.gz' &
         until [ -e go ]; do sleep 0.2; done
         srun --overlap {TRAIN} enough
         wait

@@ -12,6 +12,7 @@ from dstop.records.facts import ProcessEnd
 from dstop.records.sample import ProcessTable, Sample
 from tests.support.cli import wait_for
 from tests.support.collecting import Watch
+from tests.support.tools import require
 from tests.support.trainers import modern_python, trainer_environment
 
 RANKS, WORKERS, ODD_RANK = 3, 4, 1
@@ -33,7 +34,9 @@ for step, batch in enumerate(loader):
 
 def test_torchrun_is_one_job_with_a_row_for_each_rank(spawn, tmp_path):
     (tmp_path / "ddp.py").write_text(TRAINER)
-    launcher = [modern_python().with_name("torchrun"), "--standalone", "--local-addr=127.0.0.1"]
+    # Its rendezvous listens on every address, so it gets a network with nothing but loopback.
+    launcher = [require("unshare"), "--map-root-user", "--net", "sh", "-c", '"$0" ip link set lo up && exec "$@"']
+    launcher += [require("busybox"), modern_python().with_name("torchrun"), "--standalone", "--local-addr=127.0.0.1"]
     environment, log = trainer_environment(GLOO_SOCKET_IFNAME="lo"), tmp_path / "log"
     with log.open("w") as output:
         job = spawn([*launcher, f"--nproc-per-node={RANKS}", "ddp.py"], cwd=tmp_path, env=environment, stdout=output)
