@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
 
+from dstop.errand import Errand
 from dstop.errors import DstopError
 from dstop.progress import procfs
-from dstop.progress.background import Background
 from dstop.progress.parser import OutputParser
 from dstop.progress.plan import hides_progress_bar, read_plan, tells_as_much
 from dstop.progress.sources.discovery import Discovery, Outlet, advice
@@ -47,11 +47,11 @@ class ProgressReader:
         if log is not None:
             self._follow_log(log, regex)
         self._discovery = Discovery(regex)
-        self._search: Background[_Found] = Background()
+        self._search: Errand[_Found] = Errand("sources")
         self._searched_t = -math.inf
         self._searched_pids: list[int] = []
         self._advice: str | None = None
-        self._planning: Background[Plan] = Background()
+        self._planning: Errand[Plan | None] = Errand("plan")
         self._plan: Plan | None = None
         self._event_files: dict[int, dict[str, str]] = {}
         self._events: EventSource | None = None
@@ -87,6 +87,8 @@ class ProgressReader:
         return self._with_the_rest(t, self._streams.drain(t))
 
     def close(self) -> None:
+        self._search.close()
+        self._planning.close()
         self._streams.close()
         self._close_events()
 

@@ -7,6 +7,7 @@ import time
 
 import pytest
 
+from dstop.progress.sources.event_epochs import LOADER_S
 from dstop.records.progress import Progress
 from tests.support.events import event
 from tests.support.reading import epoch_lines
@@ -83,7 +84,7 @@ def test_epochs_rates_and_losses_of_a_resumed_run_that_a_plateau_sets_back(start
     reading = read(trainer.pid)
     reading.until(lambda: len(reading.epochs.phases) == 6)
     assert table(reading) == [row for e in range(3) for row in (("tra", e, 40, ""), ("val", e, 10, ""))]
-    assert [p.steps_per_s for p in reading.epochs.phases] == pytest.approx([2, 10, 4, 10, 1, 10], rel=0.01)
+    assert [p.elapsed_s - LOADER_S for p in reading.epochs.phases] == pytest.approx([20, 1, 10, 1, 40, 1], rel=0.01)
     assert [p.loss for p in reading.epochs.phases] == [2, 3] * 3
     assert reading.kind == "events"
 

@@ -19,6 +19,7 @@ KINDS: tuple[PhaseKind, ...] = ("train", "validation", "metrics")
 CURVE_SPACING = 0.04  # a phase's state is passed on each time that it has run this much longer
 SHORTEST_SPACING_S = 1.0
 RECENT_STEPS = 20
+LOADER_S = 0.25  # to fork and end a phase's loaders, which the trainer's own clock counts and no event shows
 
 
 class Place(NamedTuple):
@@ -54,7 +55,7 @@ class Tally:
     def elapsed_s(self) -> float | None:
         """The first step's beginning is not recorded, so it counts as an average one."""
         span_s = self.last.unix_time - self.first.unix_time
-        return round(span_s * self.steps / (self.steps - 1), 3) if span_s > 0 else None
+        return round(span_s * self.steps / (self.steps - 1) + LOADER_S, 3) if span_s > 0 else None
 
     def progress(self, t: float | None, now: float, done: bool) -> Progress:
         state = Progress(t, self.place.kind, self.place.epoch, self.steps, elapsed_s=self.elapsed_s, done=done)

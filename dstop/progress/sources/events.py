@@ -9,8 +9,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import closing, suppress
 
+from dstop.errand import Errand
 from dstop.progress import procfs
-from dstop.progress.background import Background
 from dstop.progress.plan import hides_progress_bar
 from dstop.progress.sources.estimate import Estimate
 from dstop.progress.sources.event_epochs import EventEpochs, with_loss
@@ -49,20 +49,16 @@ class EventSource(ABC):
         self.pid = pid
         self.folder = folder
         self._files: dict[PhaseKind, EventFile] = {}
-        self._history: Background[list[Progress]] = Background()
+        self._history: Errand[list[Progress]] = Errand("events")
 
     def start(self) -> "EventSource":
-        self._history.start(lambda: self._read(None, None))
+        self._history.start(lambda: self._try_to_read(None, None))
+        self._history.close()
         return self
 
     def read(self, t: float) -> list[Progress]:
         history = self._history.take(HISTORY_WAIT_S) or []
-        if self._history.busy:
-            return []
-        try:
-            return history + self._read(t, MOST_SCALARS_A_READ)
-        except OSError:
-            return history
+        return [] if self._history.busy else history + self._try_to_read(t, MOST_SCALARS_A_READ)
 
     def settle(self, timeout_s: float) -> None:
         self._history.wait(timeout_s)
@@ -71,6 +67,12 @@ class EventSource(ABC):
         if not self._history.busy:
             for file in self._files.values():
                 file.close()
+
+    def _try_to_read(self, t: float | None, most: int | None) -> list[Progress]:
+        try:
+            return self._read(t, most)
+        except OSError:
+            return []  # a network disk may come back
 
     @abstractmethod
     def _read(self, t: float | None, most: int | None) -> list[Progress]: ...

@@ -4,8 +4,9 @@ import io
 import os
 import re
 import threading
+from contextlib import suppress
 
-from dstop.progress.background import Background
+from dstop.errand import Errand
 from dstop.progress.parser import OutputParser
 from dstop.progress.procfs import open_regular, status_of
 from dstop.progress.sources.stream import Stream, StreamKind
@@ -50,7 +51,7 @@ class FileStream(Stream):
         self._mark = b""
         self._charged_t = 0.0
         self._allowance = float(LARGEST_ALLOWANCE)
-        self._history: Background[list[Record]] = Background()
+        self._history: Errand[list[Record]] = Errand("history")
         self._hurried = threading.Event()
         self._earlier = self._read_earlier()
 
@@ -89,13 +90,15 @@ class FileStream(Stream):
             self._skip_to_line_after(size - TAIL)
             history, end = _PacedFile(os.dup(self._file.fileno()), self._hurried), self._offset
             self._history.start(lambda: self._read_history(history, end))
+            self._history.close()
         return self._parser.feed(self._take(size - self._offset), None)
 
     def _read_history(self, history: _PacedFile, end: int) -> list[Record]:
         from dstop.progress.logfile import read_history
 
-        with history:
+        with history, suppress(OSError):
             return list(read_history(history, end, self._regex))
+        return []
 
     def _read_new(self, t: float) -> list[Record]:
         marked = len(self._mark)

@@ -21,11 +21,11 @@ HARDCOPY_TRIES = 200
 
 class _Client:
     def __init__(self, program: str, pid: int, environment: dict[str, str]) -> None:
-        self._program = shutil.which(program)
         self._environment = {"LC_ALL": "C.UTF-8", "TERM": "dumb", **environment}
         # A client obeys its server, so root talks to a user's server as that user.
-        owner = os.stat(f"/proc/{pid}")
-        self.user = (owner.st_uid, owner.st_gid) if owner.st_uid != os.geteuid() else None
+        owner = procfs.status_of(f"/proc/{pid}")
+        self._program = shutil.which(program) if owner else None
+        self.user = (owner.st_uid, owner.st_gid) if owner and owner.st_uid != os.geteuid() else None
 
     def ask(self, *words: str) -> str | None:
         if not self._program:
@@ -100,15 +100,20 @@ class ScreenWindow:
         return cls(pid, terminal, environment) if is_window else None
 
     def capture(self, scrollback_rows: int) -> str | None:
+        try:
+            rows = self._hardcopy().split(b"\n")
+            columns, height = self._size()
+        except OSError:
+            return None
+        return _tidy(unwrap([_decode(row) for row in rows[-scrollback_rows - height - 1 :]], columns)) or None
+
+    def _hardcopy(self) -> bytes:
         with tempfile.TemporaryDirectory(prefix="dstop-") as folder:
             if self._client.user:
                 os.chown(folder, *self._client.user)
             copy = Path(folder, "hardcopy")
-            if self._client.ask(*self._address, "-X", "hardcopy", "-h", str(copy)) is None:
-                return None
-            rows = _when_written(copy).split(b"\n")
-        columns, height = self._size()
-        return _tidy(unwrap([_decode(row) for row in rows[-scrollback_rows - height - 1 :]], columns)) or None
+            asked = self._client.ask(*self._address, "-X", "hardcopy", "-h", str(copy)) is not None
+            return _when_written(copy) if asked else b""
 
     def _size(self) -> os.terminal_size:
         terminal = os.open(self._terminal, os.O_WRONLY | os.O_NOCTTY | os.O_NONBLOCK)

@@ -6,8 +6,8 @@ import resource
 import time
 from typing import NamedTuple, Protocol
 
+from dstop.errand import Errand
 from dstop.progress import procfs
-from dstop.progress.background import Background
 from dstop.progress.parser import OutputParser
 from dstop.progress.sources.overlap import unseen
 from dstop.progress.sources.stream import Stream, StreamKind
@@ -41,7 +41,7 @@ class PaneStream(Stream):
         self._pane = pane
         self._terminal = terminal
         self._parser = OutputParser(regex)
-        self._look: Background[_Look] = Background()
+        self._look: Errand[_Look] = Errand("pane")
         self._seen: str | None = None
         self._activity: object = None
         self._read_t = 0.0
@@ -72,7 +72,7 @@ class PaneStream(Stream):
         return records + self._parser.flush(t)
 
     def close(self) -> None:
-        self._look.wait(ANSWER_S)
+        self._look.close()
 
     def _has_printed(self) -> bool:
         """The count of writes moves at once, but for any file; the terminal's time stamp only every few seconds."""
@@ -91,7 +91,7 @@ class PaneStream(Stream):
         self._debt_s += min(look.cost_s, BUDGET_S * MOST_READS_SKIPPED)
         return self._parser.feed(look.fresh.encode(), None if look.is_history else t)
 
-    def _take_look(self) -> _Look | None:
+    def _take_look(self) -> _Look:
         began_s = _cpu_time()
         seen = self._seen
         text = self._pane.capture(ALL_ROWS if seen is None else NEAR_ROWS)
