@@ -83,7 +83,8 @@ def log_rounds(chance):
     sieve = Sieve(["epoch", "step", "loss", "it/s"], NOTABLE_WORDS)
     while True:
         log = damage(b"".join(chance.sample(logs, chance.randint(1, 5))), chance)
-        assert len(sieve.sift(log, chance.random() < 0.8)) <= len(log) + 1
+        kept = sieve.sift(log, with_clues=chance.random() < 0.8, with_others=chance.random() < 0.3)
+        assert len(kept) <= len(log) + 1
         yield
 
 
