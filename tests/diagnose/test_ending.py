@@ -52,6 +52,7 @@ def end_of(run, **options):
         ({"code": 0}, "finished"),
         ({"code": 1}, "crashed"),
         ({"code": 255}, "crashed"),
+        ({"code": 124}, "time-limit"),
         ({"code": 129}, "hangup"),
         ({"code": 137}, "killed"),
         ({"code": 139}, "crashed"),
@@ -70,8 +71,9 @@ def test_each_status(status, expected):
     assert "Last output: saving" in finding.evidence
 
 
-def test_timeouts_own_status():
-    assert end_of(SimulatedRun(5).end(code=124), command=("/usr/bin/timeout", "1h", "python")).id == "time-limit"
+def test_status_0_does_not_hide_an_exception_that_was_the_last_output():
+    assert end_of(SimulatedRun(5, speed=0).say(5, *TRACEBACK).end(code=0)).summary.startswith("likely crashed")
+    assert end_of(SimulatedRun(5, speed=0).say(5, *TRACEBACK, "done").end(code=0)).id == "finished"
 
 
 def test_a_global_oom_kill_names_the_batch_size():
@@ -144,7 +146,7 @@ def test_an_old_kernel_makes_it_likely(status):
 
 def test_a_workers_kill_explains_the_crash_that_follows():
     worker = ProcessEnd(15.0, PID + 1, signal="SIGKILL", worker=True, host_oom_kills=1, cgroup_oom_kills=1)
-    run = SimulatedRun(20, **FULL).add(15, worker).at(15, speed=0).say(19, *TRACEBACK)
+    run = SimulatedRun(20, **FULL).add(15, worker).at(15, speed=0).say(19, *TRACEBACK, "bye")
     assert end_of(run).summary.startswith("a worker was killed by the OOM killer")
     assert end_of(run.end(code=1)).id == "oom-killed"
     assert [(each.id, each.active) for each in ends(run.end(code=0))] == [("oom-killed", False), ("finished", True)]

@@ -63,7 +63,7 @@ def test_a_bare_context_at_zero_whatever_the_framework(framework):
 
 def test_a_script_that_never_asks_for_the_card():
     analysis = run_with(working_tensorflow(gpu_context=False)).analyse()
-    assert found(analysis, "gpu-not-used").summary.startswith("likely training on the CPU")
+    assert found(analysis, "gpu-not-used").summary.startswith("likely not on the GPU")
 
 
 def test_the_files_outweigh_a_large_context_and_a_desktops_flicker():

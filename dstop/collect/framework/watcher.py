@@ -4,8 +4,8 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from dstop.errand import Errand
 from dstop.collect.framework.survey import Survey
+from dstop.errand import Errand
 from dstop.records import Record
 from dstop.records.framework import Framework
 

@@ -114,7 +114,9 @@ class Heard:
         if error is None or error.origin == "saved log":
             return error
         if timeline.end:
-            return None if timeline.end.code == 0 else error
+            # Status 0 may be that of `tee`, or of a script that went on.
+            is_last = bool(timeline.output) and timeline.output[-1].text == error.line
+            return error if timeline.end.code != 0 or is_last else None
         user_cores = timeline.mean("user_cores", limits.HUNG_AFTER_ERROR_S)
         waited = error.origin == "history" or timeline.t - error.t >= limits.HUNG_AFTER_ERROR_S
         return error if waited and user_cores is not None and user_cores < limits.IDLE_CORES else None

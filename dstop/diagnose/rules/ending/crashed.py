@@ -21,7 +21,7 @@ LONGEST_REASON = 160
 
 def explain(end: Exit) -> Finding | None:
     timeline, signal = end.timeline, end.signal
-    if end.code == 0 and signal is None:
+    if end.code == 0 and signal is None and not end.heard.fatal(timeline, Kind.EXCEPTION):
         return None
     error, failure = end.line(Kind.EXCEPTION), end.line(Kind.FAILURE)
     if error:
@@ -41,7 +41,8 @@ def explain(end: Exit) -> Finding | None:
         advice = f"Read its last output. To keep all of it: `dstop run -- {job_command(timeline)}`."
     else:
         return None
-    return end.finding("crashed", "crashed", why, advice, error, failure, end.line(Kind.SIGNAL))
+    what = "likely crashed" if end.code == 0 else "crashed"
+    return end.finding("crashed", what, why, advice, error, failure, end.line(Kind.SIGNAL))
 
 
 def _line_after_traceback(timeline: Timeline) -> str:

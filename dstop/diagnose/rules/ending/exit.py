@@ -26,6 +26,7 @@ def signal_in(line: Sighting | None) -> str | None:
 class Exit:
     timeline: Timeline
     heard: Heard
+    oom_kill_t: float | None = None  # when an OOM kill was last counted, whoever it hit
 
     @property
     def code(self) -> int | None:

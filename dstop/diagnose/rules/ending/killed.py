@@ -5,8 +5,10 @@ from dstop.diagnose.rules.ending.crashed import CRASH_SIGNALS
 from dstop.diagnose.rules.ending.exit import Exit, signal_in
 from dstop.diagnose.rules.ending.oom_killed import ASK_KERNEL_LOG
 from dstop.diagnose.rules.scene import last_memory
+from dstop.diagnose.thresholds.ending import OOM_REPORT_LAG_S
 from dstop.records.finding import Finding
 
+_WORKER_WORDS = ("DataLoader worker", "local_rank", "ProcessExitedException")
 _RESUME = "If that was not meant, resume from the last checkpoint."
 
 
@@ -15,9 +17,8 @@ def explain(end: Exit) -> Finding | None:
     if signal in CRASH_SIGNALS:
         return None
     stop, error = end.line(Kind.STOPPED), end.line(Kind.EXCEPTION, Kind.FAILURE)
-    if signal == "SIGINT" or (
-        not signal and error and error.details.get("name") == "KeyboardInterrupt" and end.code != 0
-    ):
+    exception = end.heard.fatal(end.timeline, Kind.EXCEPTION)
+    if signal == "SIGINT" or (not signal and exception and exception.details["name"] == "KeyboardInterrupt"):
         why = "likely by Ctrl-C (SIGINT)"
         return end.finding("killed", "interrupted", why, _RESUME, error, severity="warning", cause="SIGINT")
     # A scheduler also stops what is left of a job that has failed.
@@ -31,7 +32,7 @@ def explain(end: Exit) -> Finding | None:
     if signal is None:
         return None
 
-    is_worker = end.status_signal is None and line is not None and line.pid is not None and "line " not in line.line
+    is_worker = end.status_signal is None and line is not None and any(word in line.line for word in _WORKER_WORDS)
     what = f"{'a worker was ' if is_worker else ''}killed by {signal}"
     if signal == "SIGPIPE":
         advice = "Send its output to a file, which nothing can close: `>train.log 2>&1`."
@@ -51,5 +52,7 @@ def explain(end: Exit) -> Finding | None:
 def _counters_rule_out_oom(end: Exit) -> bool:
     last, timeline = end.timeline.end, end.timeline
     if last is None or timeline.sample is None or end.status_signal is None:
+        return False
+    if end.oom_kill_t is not None and timeline.t - end.oom_kill_t <= OOM_REPORT_LAG_S:
         return False
     return last.host_oom_kills is not None and last.host_oom_kills == timeline.sample.host.oom_kills

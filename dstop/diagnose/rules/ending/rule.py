@@ -61,7 +61,8 @@ class Ending(Rule):
         is_over = timeline.end is not None or timeline.start is None
         if not (is_over or self._heard or self._oom):
             return []
-        end = Exit(timeline, self._heard)
+        rise = self._oom.counters.rise
+        end = Exit(timeline, self._heard, rise.t if rise else None)
         finding = self._oom.explain(end) or time_limit.explain(end)
         if finding is None and not self._has_other_cause(end):
             finding = collective_timeout.explain(end)
@@ -71,6 +72,6 @@ class Ending(Rule):
 
     def _has_other_cause(self, end: Exit) -> bool:
         if end.code == 0:
-            return False
+            return end.heard.fatal(end.timeline, *_OTHER_RULES_ERRORS) is not None
         lost = any(card.used_by_job for card, _ in lost_cards(end.timeline))
         return lost or end.line(*_OTHER_RULES_ERRORS) is not None

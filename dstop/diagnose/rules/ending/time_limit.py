@@ -1,7 +1,5 @@
 """time-limit: a scheduler, `timeout` or a CPU limit ended the job."""
 
-from posixpath import basename
-
 from dstop import text
 from dstop.diagnose.rules.clues.kind import Kind
 from dstop.diagnose.rules.ending.exit import Exit
@@ -20,8 +18,11 @@ def explain(end: Exit) -> Finding | None:
         advice = "Resume from the last checkpoint, and ask for longer: `sbatch --time=D-HH:MM:SS ...`."
     elif end.signal == "SIGXCPU":
         why, advice = "its CPU time limit ran out", "Lift the limit before you start it: `ulimit -t unlimited`."
-    elif end.code == TIMEOUT_STATUS and job and job.command and basename(job.command[0]) == "timeout":
-        why, advice = "the time given to timeout(1) ran out", "Give `timeout` longer, or start the job without it."
+    elif end.code == TIMEOUT_STATUS and not end.line(Kind.EXCEPTION):
+        why, advice = (
+            "likely the time given to timeout(1) ran out",
+            "Give `timeout` longer, or start the job without it.",
+        )
     else:
         return None
     if job:

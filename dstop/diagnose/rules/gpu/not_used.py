@@ -82,12 +82,12 @@ def _not_used(cause: Cause | None, refusal: Sighting | None, severity: Severity,
     rate = timeline.epochs.steps_per_s or (phase.steps_per_s if phase else None)
 
     summary = "training on the CPU" if phase else "running on the CPU"
-    if not (cause or refusal or held):
-        summary = f"likely {summary}"
+    if cause is None:
+        summary = f"{'' if refusal or held else 'likely '}not on the GPU: {summary}"
     summary += f" at {text.rate(rate)} steps/s" if rate else ""
     if held:
         memory = " and ".join(text.size(card.latest.job_memory_bytes) for card in held[:2])
-        summary += f": the driver lists it with {memory}, but it does no work there"
+        summary += f"; the driver lists it with {memory}, but it does no work there"
     rivals = [
         (other, card)
         for card in readable
@@ -109,7 +109,7 @@ def _not_used(cause: Cause | None, refusal: Sighting | None, severity: Severity,
     evidence += [f"The cause: {cause.words}."] if cause else []
     evidence += [refusal.quote] if refusal else []
     if refusal and refusal.kind is Kind.GPU_TOO_OLD and not cause:
-        summary += ": the {name} has compute capability {has}, and this build needs {needs}".format(**refusal.details)
+        summary += "; the {name} has compute capability {has}, and this build needs {needs}".format(**refusal.details)
     advice = cause.advice if cause else _advice(refusal, timeline)
     return Finding(
         "gpu-not-used",
