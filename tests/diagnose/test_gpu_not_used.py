@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from dstop.analysis import Analysis
 from dstop.records.facts import Facts
 from dstop.records.framework import Framework, Library
-from dstop.records.gpu import GpuInventory, GpuSample
+from dstop.records.gpu import GpuInventory, GpuProcess, GpuSample
 from tests.support.cli import dstop_json
 from tests.support.findings import first_raised, found, warnings
 from tests.support.frameworks import cpu_build, tensorflow_beside_cuda_10_1, working_tensorflow
@@ -69,6 +69,13 @@ def test_a_script_that_never_asks_for_the_card():
 def test_the_files_outweigh_a_large_context_and_a_desktops_flicker():
     analysis = run_with(tensorflow_beside_cuda_10_1(), 420, gpu_percent=2).analyse()
     assert warnings(analysis) == ["cuda-library-missing", "gpu-not-used"]
+
+
+def test_case_a_on_a_card_with_no_utilisation_by_process():
+    listed = (GpuProcess(1, "python", True, None, 77 * MIB), GpuProcess(2, "colmap", False, None, 1401 * MIB))
+    reading = {"basis": "unavailable", "percent": 100, "processes": listed}
+    finding = found(analyse(run_with(tensorflow_beside_cuda_10_1(), 77), reading=reading), "gpu-not-used")
+    assert finding.summary.endswith("the 100% on GPU 0 is likely colmap's")
 
 
 def test_the_right_version_off_the_path():

@@ -14,6 +14,7 @@ from dstop.diagnose.rules.scene import at_step, last_output
 from dstop.diagnose.rules.situation import busy_cores, has_stepped
 from dstop.diagnose.thresholds import gpu as limits
 from dstop.records.finding import Finding, Severity
+from dstop.timeline.gpus import Gpu
 from dstop.timeline.timeline import Timeline
 
 FATAL_CAUSES = {module.ERROR: module.from_error for module in (cpu_only_build, library_missing, init_failed)}
@@ -88,15 +89,7 @@ def _not_used(cause: Cause | None, refusal: Sighting | None, severity: Severity,
     if held:
         memory = " and ".join(text.size(card.latest.job_memory_bytes) for card in held[:2])
         summary += f"; the driver lists it with {memory}, but it does no work there"
-    rivals = [
-        (other, card)
-        for card in readable
-        for other in card.others[:1]
-        if (other.percent or 0) >= limits.CERTAINLY_WORKING_PERCENT
-    ]
-    if rivals:
-        rival, card = max(rivals, key=lambda pair: pair[0].percent or 0)
-        summary += f"; the {text.percent(rival.percent)} on GPU {card.device.index} is {cards.program_name(rival)}'s"
+    summary += _whose_load(readable)
 
     evidence = [
         f"The job holds {text.size(card.latest.job_memory_bytes)} on {cards.card_name(card)}: a context, and no model."
@@ -120,6 +113,18 @@ def _not_used(cause: Cause | None, refusal: Sighting | None, severity: Severity,
         cause=cause.id if cause else None,
         brief="not on the GPU",
     )
+
+
+def _whose_load(readable: list[Gpu]) -> str:
+    """A busy card is what makes people believe that their job is on it."""
+    card = max((card for card in readable if card.others), key=lambda card: card.latest.percent or 0, default=None)
+    if card is None:
+        return ""
+    rival = card.others[0]
+    percent, likely = (card.latest.percent, "likely ") if rival.percent is None else (rival.percent, "")
+    if percent is None or percent < limits.CERTAINLY_WORKING_PERCENT:
+        return ""
+    return f"; the {text.percent(percent)} on GPU {card.device.index} is {likely}{cards.program_name(rival)}'s"
 
 
 def _advice(refusal: Sighting | None, timeline: Timeline) -> str:

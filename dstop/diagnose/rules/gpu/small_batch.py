@@ -26,7 +26,7 @@ class SmallBatch(Rule):
         # A load has to be watched for a while; a flag does not.
         self.raise_after_s = limits.SMALL_BATCH_AFTER_S if working else 0.0
         if not working:
-            is_known = all(card.latest.job_percent is not None for card in timeline.gpus.cards.values())
+            is_known = all(card.latest.job_memory_bytes is not None for card in timeline.gpus.cards.values())
             return [_finding(*setting, "info", "is likely too small to keep a GPU busy")] if is_known else []
         loads = [cards.recent(card, "percent", timeline, limits.WORKING_WINDOW_S) for card in working]
         percent = max((load for load in loads if load is not None), default=None)
