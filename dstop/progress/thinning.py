@@ -9,9 +9,9 @@ from dstop.records.notable import NOTABLE_WORDS
 # Costs are in lines. Each piece may cost a little, and the stream as a whole has savings to spend.
 _FEW_LINES = 4
 _SMALL_COST = 100
-_SAVINGS_FOR_EVERY_LINE = 10_000
-_SAVINGS_FOR_EVERY_PHASE = 40_000
-_BYTES_THAT_EARN_A_LINE = 1000
+_SAVINGS_FOR_EVERY_LINE = 6000
+_SAVINGS_FOR_EVERY_PHASE = 25_000
+_BYTES_THAT_EARN_A_LINE = 3000
 _BYTES_THAT_COST_A_LINE = 400
 _LAST_LINES = 60
 _LAST_BYTES = 16384

@@ -55,7 +55,7 @@ class Chronicle:
                 phase.start_clock(self._moved_t)
 
         for earlier in (self.current, *ledger.by_kind["train"][-1:]):
-            if earlier and not _is_interrupted(earlier, phase):
+            if earlier and not earlier.finished and not _is_interrupted(earlier, phase):
                 self._finish(earlier, self._moved_t)
         ledger.append(phase)
         self.current = phase
