@@ -1,6 +1,7 @@
 """Build the sdist and, from it, wheels that need glibc 2.17 at most. A newer symbol fails the build."""
 
 import argparse
+import os
 import platform
 import subprocess
 import sys
@@ -10,6 +11,8 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 # The extension links to libc alone, so there is nothing to patch.
 CHECK_AND_TAG = ("--plat", f"manylinux_2_17_{platform.machine()}", "--only-plat", "--strip", "--patcher", "none")
+# A Python built by pyenv would leave its own folder in the wheel, as a place to look for libraries.
+ENVIRONMENT = {"LDSHARED": "cc -shared"} | os.environ.copy()
 
 
 def main():
@@ -32,7 +35,7 @@ def main():
 
 
 def run(module, *arguments):
-    if subprocess.run([sys.executable, "-m", module, *map(str, arguments)]).returncode:
+    if subprocess.run([sys.executable, "-m", module, *map(str, arguments)], env=ENVIRONMENT).returncode:
         sys.exit(f"{module} failed")
 
 

@@ -130,6 +130,12 @@ def test_wheel_needs_glibc_2_17_at_most(releases, version):
     assert "manylinux_2_17" in wheel.name
 
 
+def test_wheel_holds_no_path_of_the_python_that_built_it(releases):
+    prefix = bytes(python(VERSIONS[0]).parents[1])
+    with zipfile.ZipFile(releases[VERSIONS[0]]["wheel"]) as wheel:
+        assert [name for name in wheel.namelist() if prefix in wheel.read(name)] == []
+
+
 def test_wheel_holds_the_examples_and_nothing_of_the_tests(releases):
     with zipfile.ZipFile(releases[VERSIONS[0]]["wheel"]) as wheel:
         names = [name for name in wheel.namelist() if not name.endswith("/")]
