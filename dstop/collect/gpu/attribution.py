@@ -20,22 +20,22 @@ from dstop.collect.gpu.view import CardView
 LISTS_LOCAL_PIDS_SINCE = (535, 113)
 LISTS_MEMORY_SINCE = (565, 0)
 SAMPLES_LOCAL_PIDS_SINCE = (570, 0)
-# Reading a process's mappings holds it up for a moment.
-READINGS_PER_SEARCH = 300
+# In readings. Searching a process's mappings holds it up for a moment.
+SHORTEST_SEARCH_GAP, LONGEST_SEARCH_GAP = 5, 300
 
 
 class Attribution:
     def __init__(self, driver_version: str | None, owners: Owners | None = None) -> None:
         self._version = tuple(map(int, re.findall(r"\d+", driver_version or "")))
         self._owners = owners or Owners()
-        self._searched_for: tuple[set[int], int] | None = None
-        self._readings = 0
+        self._listed: set[int] = set()
+        self._readings_since_search = LONGEST_SEARCH_GAP
+        self._searches_owed = 0
         self._local_pids: dict[int, int] = {}
         self._contexts: dict[int, list[int]] = {}
 
     def shares(self, views: list[CardView], job_pids: list[int]) -> list[Fields]:
         """The processes, basis and note of each card's reading."""
-        self._readings += 1
         job = set(job_pids)
         listed = {pid for view in views for pid in (*(view.compute or ()), *view.graphics, *view.mps_clients)}
         sampled = {pid for view in views for pid in view.percents or ()}
@@ -73,10 +73,13 @@ class Attribution:
         return any(strangers) or not job_is_listed
 
     def _shares_by_host_pids(self, views: list[CardView], job: set[int], listed: set[int]) -> list[Fields]:
-        # A context is listed and mapped at slightly different moments, so a second look follows each change.
-        if self._searched_for is None or self._searched_for[0] != listed:
-            self._searched_for = listed, self._readings
-        if listed and (self._readings - self._searched_for[1]) % READINGS_PER_SEARCH in (0, 3):
+        self._readings_since_search += 1
+        if listed != self._listed:
+            # A context is listed and mapped at slightly different moments, so a second look follows each change.
+            self._listed, self._searches_owed = listed, 2
+        gap = SHORTEST_SEARCH_GAP if self._searches_owed else LONGEST_SEARCH_GAP
+        if listed and self._readings_since_search >= gap:
+            self._readings_since_search, self._searches_owed = 0, max(0, self._searches_owed - 1)
             self._local_pids = self._owners.host_pids(job)
             self._contexts = {} if self._local_pids else self._owners.contexts(job)
 
