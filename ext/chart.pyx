@@ -9,10 +9,6 @@ from libc.stdlib cimport calloc, free
 cdef enum:
     BRAILLE = 0x2800
     BLOCKS = 0x2580  # plus 1 to 8 eighths
-    # A cell has one ink: that of the heaviest thing in it.
-    BACKDROP_WEIGHT = 0
-    FILL_WEIGHT = 1
-    EDGE_WEIGHT = 2
 
 cdef uint8_t DOTS[2][4]  # by column, then from the bottom up
 DOTS[0][:] = [0x40, 0x04, 0x02, 0x01]
@@ -22,7 +18,7 @@ cdef struct Cell:
     Py_UCS4 ink
     Py_UCS4 glyph  # shown in place of the dots
     uint8_t dots
-    uint8_t weight
+    bint taken  # by more than a backdrop
 
 
 cdef inline int dotted_eighths(uint8_t dots) noexcept:
@@ -104,17 +100,17 @@ cdef class Chart:
     cdef inline Cell *cell(self, Py_ssize_t column, Py_ssize_t row_from_bottom) noexcept:
         return self.cells + (self.height - 1 - row_from_bottom) * self.width + column
 
-    cdef inline void dot(self, Py_ssize_t x, Py_ssize_t y, Py_UCS4 ink, uint8_t weight) noexcept:
+    cdef inline void dot(self, Py_ssize_t x, Py_ssize_t y, Py_UCS4 ink, bint takes=True) noexcept:
+        """A cell has one ink, so the first dot that takes it clears the backdrop there."""
         cdef Cell *cell = self.cell(x // 2, y // 4)
-        if cell.weight == BACKDROP_WEIGHT < weight:
-            cell.dots = 0
+        if takes and not cell.taken:
+            cell.dots, cell.taken = 0, True
         cell.dots |= DOTS[x % 2][y % 4]
-        if weight >= cell.weight:
-            cell.ink, cell.weight = ink, weight
+        cell.ink = ink
 
     cdef int bars(self, list values, Py_UCS4 ink, Py_ssize_t least) except -1:
         """A bar that ends low in a cell leaves it be, if that cell holds the top of an area."""
-        cdef Py_ssize_t column, row, top, eighths, taken
+        cdef Py_ssize_t column, row, top, eighths, filled
         # A coarse chart stops short of the top, so as not to run into the one above.
         cdef Py_ssize_t highest = 8 * self.height - self.coarse
         cdef Cell *cell
@@ -126,10 +122,10 @@ cdef class Chart:
             top = max(top, least)
             for row in range((top + 7) // 8):
                 cell, eighths = self.cell(column, row), min(top - 8 * row, 8)
-                taken = <int>cell.glyph - BLOCKS if cell.glyph else dotted_eighths(cell.dots)
-                covered = row + 1 < self.height and self.cell(column, row + 1).weight
-                if 2 * eighths > (taken if cell.weight else taken // 2) or (covered and eighths > 1):
-                    cell.glyph, cell.ink, cell.weight = <Py_UCS4>(BLOCKS + eighths), ink, EDGE_WEIGHT
+                filled = <int>cell.glyph - BLOCKS if cell.glyph else dotted_eighths(cell.dots)
+                covered = row + 1 < self.height and self.cell(column, row + 1).taken
+                if 2 * eighths > (filled if cell.taken else filled // 2) or (covered and eighths > 1):
+                    cell.glyph, cell.ink, cell.taken = <Py_UCS4>(BLOCKS + eighths), ink, True
         return 0
 
     def area(self, list values not None, str inks not None):
@@ -146,7 +142,7 @@ cdef class Chart:
             top = self.level(values[x], 4 * self.height - 1)
             for y in range(top + 1):
                 ink = inks[last - max(peak_row - y // 4, 0) * (last + 1) // max(peak_row + 1, last + 1)]
-                self.dot(x, y, ink, EDGE_WEIGHT if y == top else FILL_WEIGHT)
+                self.dot(x, y, ink)
 
     def backdrop(self, list values not None, Py_UCS4 ink):
         """A sparse area. Draw it first: it gives way to all else."""
@@ -154,7 +150,7 @@ cdef class Chart:
         for x in range(min(len(values), 2 * self.width)):
             top = self.level(values[x], 4 * self.height - 1)
             for y in range(x % 2, top + 1 if top > 0 else 0, 2):
-                self.dot(x, y, ink, BACKDROP_WEIGHT)
+                self.dot(x, y, ink, False)
 
     def solid(self, list values not None, Py_UCS4 ink):
         """Bars over the foot of an area, which stand out without colour too."""
@@ -165,9 +161,9 @@ cdef class Chart:
         for x in range(min(len(values), 2 * self.width)):
             top = self.level(values[x], 4 * self.height - 1)
             if top >= 0:
-                self.dot(x, top, ink, EDGE_WEIGHT)
+                self.dot(x, top, ink)
                 for y in range(min(before, top) + 1, max(before, top) if before >= 0 else 0):
-                    self.dot(x if top > before else x - 1, y, ink, EDGE_WEIGHT)
+                    self.dot(x if top > before else x - 1, y, ink)
             before = top
 
     def dashes(self, list values not None, Py_UCS4 ink):
@@ -176,18 +172,16 @@ cdef class Chart:
         for x in range(0, min(len(values), 2 * self.width), 2):
             top = self.level(values[x], 4 * self.height - 1)
             if top >= 0 and not self.cell(x // 2, top // 4).ink:
-                self.dot(x, top, ink, EDGE_WEIGHT)
+                self.dot(x, top, ink)
 
     def rule(self, Py_ssize_t column, Py_UCS4 glyph, Py_UCS4 ink):
-        """A vertical line. It dims the shading that it crosses: cutting through would look like a gap."""
+        """A vertical line behind all else: one that cut through an area would look like a gap."""
         cdef Cell *cell
         cdef Py_ssize_t row
         for row in range(self.height if 0 <= column < self.width else 0):
             cell = self.cell(column, row)
-            if cell.weight < EDGE_WEIGHT:
-                cell.ink = ink
-                if not cell.dots:
-                    cell.glyph = glyph
+            if not cell.ink:
+                cell.glyph, cell.ink = glyph, ink
 
     def text(self):
         """The rows as lines of inked text."""

@@ -69,6 +69,8 @@ def clipped(width: int, name: str) -> str:
 def wrapped(width: int, words: str, most_lines: int | None = None) -> tuple[str, ...]:
     """Plain text broken between words. What does not fit is dropped word by word, and an ellipsis says so."""
     width = max(width, 2)
+    if measure(words) <= width and (most_lines is None or most_lines > 0):
+        return (words,)
     lines: list[str] = []
     for word in words.split(" "):
         if lines and measure(lines[-1]) + 1 + measure(word) <= width:

@@ -6,9 +6,12 @@ when the terminal hangs up. This one sleeps in the event loop until something ha
 
 import codecs
 import contextlib
+import math
 import os
+import select
 import signal
 import termios
+import time
 import tty
 from collections.abc import Callable
 from typing import TypeVar
@@ -24,6 +27,7 @@ from textual.message import Message
 ENTER = "\x1b[?1049h\x1b[?25l\x1b[?7l"
 LEAVE = "\x1b[0m\x1b[?7h\x1b[?25h\x1b[?1049l"
 OUTPUT = 1
+_STALLED_AFTER_S = 1.0
 
 Result = TypeVar("Result")
 
@@ -34,6 +38,10 @@ class HungUp(Message):
 
 class Stopped(Message):
     """A signal asked dstop to end."""
+
+
+class _StalledError(Exception):
+    """Raised by a signal's handler to break off a write."""
 
 
 class BareApp(App[Result], inherit_bindings=False):
@@ -57,6 +65,9 @@ class BareApp(App[Result], inherit_bindings=False):
 
 
 class QuietDriver(Driver):
+    _writing_since = math.inf
+    _abandoned = False
+
     def start_application_mode(self) -> None:
         # Keys come from the terminal that is drawn on, even when standard input is a pipe.
         self._keys = os.dup(0) if os.isatty(0) else os.open(os.ttyname(OUTPUT), os.O_RDONLY | os.O_NOCTTY)
@@ -78,11 +89,15 @@ class QuietDriver(Driver):
 
     def write(self, data: str) -> None:
         pending = data.encode(errors="replace")
-        try:
-            while pending:
-                pending = pending[os.write(OUTPUT, pending) :]
-        except OSError:
-            self._hang_up()
+        self._writing_since = time.monotonic()
+        while pending and not self._abandoned:
+            try:
+                pending = pending[_write_some(pending) :]
+            except _StalledError:
+                break
+            except OSError:
+                self._hang_up()
+        self._writing_since = math.inf
 
     def disable_input(self) -> None:
         self._loop.remove_reader(self._keys)
@@ -91,7 +106,8 @@ class QuietDriver(Driver):
         self.disable_input()
         self.write(LEAVE)
         with contextlib.suppress(termios.error):
-            termios.tcsetattr(self._keys, termios.TCSAFLUSH, self._settings)
+            termios.tcflush(self._keys, termios.TCIFLUSH)
+            termios.tcsetattr(self._keys, termios.TCSANOW, self._settings)
 
     def close(self) -> None:
         os.close(self._keys)
@@ -100,6 +116,10 @@ class QuietDriver(Driver):
 
     def _on_signal(self, number: int, _: object) -> None:
         self._loop.call_soon_threadsafe(self._reactions[number])
+        # A link that has stalled takes no output, and must not make dstop impossible to stop.
+        if number in (signal.SIGTERM, signal.SIGINT) and time.monotonic() - self._writing_since > _STALLED_AFTER_S:
+            self._abandoned = True
+            raise _StalledError
 
     def _take_terminal(self) -> None:
         settings = termios.tcgetattr(self._keys)
@@ -124,6 +144,8 @@ class QuietDriver(Driver):
     def _read_keys(self) -> None:
         try:
             data = os.read(self._keys, 4096)
+        except BlockingIOError:
+            return
         except OSError:
             data = b""
         if not data:
@@ -141,5 +163,14 @@ class QuietDriver(Driver):
     def _hang_up(self) -> None:
         # The kernel and the shell each send a SIGHUP, and the later one must not end a recording.
         self._handlers[signal.SIGHUP] = signal.SIG_IGN
+        self._abandoned = True
         self.disable_input()
         self.send_message(HungUp())
+
+
+def _write_some(data: bytes) -> int:
+    try:
+        return os.write(OUTPUT, data)
+    except BlockingIOError:  # another program has left the terminal non-blocking
+        select.select([], [OUTPUT], [])
+        return 0

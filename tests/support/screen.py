@@ -9,6 +9,7 @@ from textual.keys import _character_to_key
 
 from dstop.analysis import Analysis
 from dstop.diagnose.diagnosis import Diagnosis
+from dstop.diagnose.rule import Rule
 from dstop.feed.base import Feed
 from dstop.records.finding import Finding
 from dstop.ui.app import Dstop
@@ -33,10 +34,17 @@ def slowed_run(**options):
     return run.at(1200, job_swap_kib=GIB, swap_out_kib_per_s=1200, **trouble).add(1200, SLOWER)
 
 
-def feed_of(records, feed_type=Feed):
-    """No rule runs, so that the screen's tests do not follow the rules' wording. Findings are put in as records."""
+class KnownSpike(Rule):
+    spikes = ((1200.0, 1500.0),)
+
+    def check(self, timeline):
+        return ()
+
+
+def feed_of(records, feed_type=Feed, rules=()):
+    """dstop's rules do not run, so that the screen's tests do not follow their wording. Findings come as records."""
     analysis = Analysis()
-    analysis.diagnosis = Diagnosis(analysis.timeline, rules=())
+    analysis.diagnosis = Diagnosis(analysis.timeline, rules)
     analysis.add(records)
     return feed_type(analysis)
 

@@ -9,6 +9,7 @@ import signal
 import struct
 import subprocess
 import termios
+import time
 
 import pyte
 
@@ -56,14 +57,18 @@ class Terminal:
     def type(self, keys):
         os.write(self._master, keys.encode())
 
+    def stall(self):
+        termios.tcflow(self._slave, termios.TCOOFF)
+
     def hang_up(self):
         if self._master is not None:
             os.close(self._master)
             self._master = None
 
     def text(self, quiet_s=0.0):
-        """The screen, once nothing has come for `quiet_s`."""
-        while self._master is not None and select.select([self._master], [], [], quiet_s)[0]:
+        """The screen, once nothing has come for `quiet_s`, or after some seconds if output never stops."""
+        deadline = time.monotonic() + 5
+        while self._master and time.monotonic() < deadline and select.select([self._master], [], [], quiet_s)[0]:
             data = os.read(self._master, 1 << 16)
             self.received += data
             self._stream.feed(data)

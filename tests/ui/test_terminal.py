@@ -70,6 +70,20 @@ def test_quitting_restores_the_terminal_and_leaves_the_job(job, how):
     assert job.poll() is None
 
 
+def test_a_terminal_that_takes_no_output_holds_up_neither_the_recording_nor_sigterm(job, tmp_path):
+    path = tmp_path / "run.jsonl.gz"
+    with Terminal(
+        [DSTOP, "--pid", job.pid, "--interval", "0.1", "--record", path], stderr=subprocess.DEVNULL
+    ) as terminal:
+        terminal.wait_for("● REC")
+        terminal.stall()
+        before = samples_in(path)
+        wait_for(lambda: samples_in(path) > before + 15, "more samples")
+        wait_for(lambda: terminal.process.terminate() or terminal.process.poll() is not None, "the end", every=0.5)
+        assert terminal.process.returncode == 0
+        assert terminal.settings() == terminal.settings_at_start
+
+
 def test_a_crash_restores_the_terminal_and_says_where(job):
     with Terminal([sys.executable, "-c", CRASHING, "--pid", job.pid]) as terminal:
         assert terminal.wait_for_exit() == 1

@@ -61,15 +61,21 @@ class EpochsPane(Page):
     def _rows(self, last: int | None) -> list[Row]:
         """Finished epochs change only when a phase ends, or when older output is read in behind."""
         scene, epochs = self.scene, self.scene.epochs
-        key = (last, len(epochs.phases), epochs.current and epochs.current.finished, scene.phase, scene.ended)
-        rows = scene.remember("epoch rows", key, lambda: [self._cells(row) for row in epochs.rows(last)])
-        return rows[:-1] + [self._cells(row) for row in epochs.rows(last=1)]
+        key = (last, len(epochs.phases), epochs.current and epochs.current.finished)
+        rows = scene.remember("epoch rows", key, lambda: [_cells(row) for row in epochs.rows(last)])
+        rows = rows[:-1] + [_cells(row) for row in epochs.rows(last=1)]
+        if scene.phase and not scene.ended:
+            number = text.UNKNOWN if scene.phase.epoch is None else str(scene.phase.epoch)
+            for place in reversed(range(len(rows))):
+                if rows[place][0] == number:
+                    rows[place] = (f"{STRONG}▸ {number}", *rows[place][1:])
+                    break
+        return rows
 
-    def _cells(self, row: EpochRow) -> Row:
-        number, *figures = (cell(row) for _, cell in epoch_table.COLUMNS)
-        phase = self.scene.phase
-        current = phase is not None and phase.epoch == row.epoch and not self.scene.ended
-        return (f"{STRONG}▸ {number}" if current else number, *map(_inked, figures))
+
+def _cells(row: EpochRow) -> Row:
+    number, *figures = (cell(row) for _, cell in epoch_table.COLUMNS)
+    return (number, *map(_inked, figures))
 
 
 def _inked(cell: str) -> str:

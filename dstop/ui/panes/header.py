@@ -24,7 +24,8 @@ class HeaderPane(Pane):
         progress = progress or first_that_fits(room - _SHORTEST_NAME - 1, *choices[1:])
         right = joined(width, [progress, badges], "  ")
         room = width - measure(right) - bool(right)
-        canvas.write(1, 0, joined(room, [strong(clipped(room, name)), *self._about_job()], "  "))
+        name = strong(clipped(room, name))
+        canvas.write(1, 0, joined(max(room - 1, measure(name)), [name, *self._about_job()], "  "))
         canvas.write(1 + width - measure(right), 0, right)
 
     def _about_job(self) -> list[str]:

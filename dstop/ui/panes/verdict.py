@@ -23,7 +23,7 @@ class VerdictPane(Pane):
         lead = next((f for f in scene.findings if f.severity != "info" or f.id == "finished"), None)
         others = [finding for finding in scene.findings if finding is not lead]
         if lead is None:
-            ink, mark = STRONG, f"{STEPS.title}✔" if scene.figures.steps_per_s and not scene.ended else f"{MUTED}•"
+            ink, mark = STRONG, f"{STEPS.title}✔" if scene.phase and not scene.ended else f"{MUTED}•"
             words = wrapped(room, text.printable(scene.diagnosis.healthy_line(scene.t)), most)
         else:
             hue, mark = SEVERITIES[lead.severity]

@@ -15,7 +15,7 @@ from dstop.ui.subjects.subject import Plot, Subject, decimal_top
 
 _SOURCES = {"tmux": "tmux pane", "screen": "GNU screen", "events": "event files", "run": "dstop run"}
 _LONGEST_SOURCE = 28
-_NARROWEST_EPOCH = 6  # cells between the boundaries that are drawn
+_NARROWEST_EPOCH = 8  # cells between the boundaries that are drawn
 
 
 class StepsSubject(Subject):

@@ -131,7 +131,7 @@ def inset(scene: Scene, size: tuple[int, int], history: History[Any], field: str
     window = scene.view.window(width)
 
     def draw() -> list[str]:
-        chart = Chart(width, rows, 0, top, coarse=rows == 1)
+        chart = Chart(width, rows, 0, top)
         chart.area(scene.trace(field, MAX, history, window), hue.ramp)
         return chart.text().split("\n")
 
