@@ -22,7 +22,7 @@ cdef enum:
     SORTS = 1024
     ALIKE_NOTABLE = 4
     KINDRED_NOTABLE = 32
-    MOST_NOTABLE = 128
+    MOST_NOTABLE = 48
     ESCAPE = 27
 
 cdef uint64_t MIX = 0x100000001B3

@@ -23,6 +23,7 @@ class Thinner:
         self._sieve = Sieve(clues, (*NOTABLE_WORDS, *_BROKEN_LOSSES))
         self._line_savings = _SAVINGS_FOR_EVERY_LINE
         self._phase_savings = _SAVINGS_FOR_EVERY_PHASE
+        self._savings_to_try = 0  # what the last piece would have cost, if that was too much
 
     def thin(self, data: bytes, skip_redraws: bool) -> tuple[bytes, bytes, bool]:
         """Whole lines in. Out come those chosen of the earlier ones, the last ones, and whether phases were left out.
@@ -42,10 +43,13 @@ class Thinner:
         cut = _start_of_last_lines(data)
         earlier, last = data[:cut], data[cut:]
         self._phase_savings = min(self._phase_savings + cut // _BYTES_THAT_EARN_A_LINE, _SAVINGS_FOR_EVERY_PHASE)
-        chosen = self._sieve.sift(earlier)
-        if (cost := _cost(chosen)) <= self._phase_savings:
-            self._phase_savings -= cost
-            return chosen, last, False
+        if self._phase_savings >= self._savings_to_try:
+            chosen = self._sieve.sift(earlier)
+            if (cost := _cost(chosen)) <= self._phase_savings:
+                self._phase_savings -= cost
+                self._savings_to_try = 0
+                return chosen, last, False
+            self._savings_to_try = min(cost, _SAVINGS_FOR_EVERY_PHASE // 8)
         # Lines before the first heading would be taken for an epoch before the gap.
         heading = last_line_end(last, 0, max(last.find(b"poch"), 0))
         return self._sieve.sift(earlier + last[:heading], with_clues=False), last[heading:], True
