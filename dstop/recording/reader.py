@@ -21,6 +21,7 @@ MOST_EXPANSION = 200
 FREE_EXPANSION_BYTES = 2 * 2**20
 MOST_BAD_LINES = 100_000
 _DAMAGES_NAMED = 5
+_BATCH_LINES = 512
 _IN_ORDER = (Sample, GpuSample, ProcessTable, Resources, Progress)
 _HEADER_LINE = re.compile(rb'\{[^\n]{0,200}"type"\s*:\s*"dstop-recording"')
 
@@ -70,16 +71,23 @@ class RecordingReader:
             if lines is None:
                 yield None
                 continue
-            for line in lines:
-                try:
-                    item = self._decoder.decode(line)
-                except BadLineError as problem:
-                    self._skip(str(problem))
-                    continue
-                if isinstance(item, Control):
-                    self._obey(item)
-                elif item is not None and self._admit(item):
-                    yield item
+            # Decoding in batches is faster than taking turns with the analysis, line by line, in the CPU's caches.
+            for start in range(0, len(lines), _BATCH_LINES):
+                yield from self._decode(lines[start : start + _BATCH_LINES])
+
+    def _decode(self, lines: list[bytes]) -> list[Record]:
+        records = []
+        for line in lines:
+            try:
+                item = self._decoder.decode(line)
+            except BadLineError as problem:
+                self._skip(str(problem))
+                continue
+            if isinstance(item, Control):
+                self._obey(item)
+            elif item is not None and self._admit(item):
+                records.append(item)
+        return records
 
     def _lines(self) -> Iterator[list[bytes] | None]:
         unfinished, text_bytes, too_long = b"", 0, False
