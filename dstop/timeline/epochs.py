@@ -184,13 +184,22 @@ class Epochs:
         pace = self._pace
         if news.t is None or not same_phase or not pace.is_known:
             recent = phase.curve.rate_before(phase.curve.last_step, WINDOW_S) if phase.curve else None
-            pace.assume(recent or phase.steps_per_s)
+            pace.assume(recent or phase.steps_per_s or (None if news.t is None else self._opening_rate(phase)))
         elif was_estimated != news.estimated:
             pace.rebase()
         if news.t is not None:
             pace.note(news.t, same_phase)
             if phase.steps is not None and phase.steps > phase.first_step:
                 pace.mark(news.t - news.late_s, phase.steps)
+
+    def _opening_rate(self, phase: Phase) -> float | None:
+        """Within its first printed second a phase is at least as fast as its count, and likely as its reference."""
+        if phase.elapsed_s != 0 or not phase.steps or phase.steps <= phase.first_step:
+            return None
+        peers = self._live.ledger.peers(phase)
+        reference = peers.reference() if peers else None
+        usual = reference.curve.rate_before(phase.steps, WINDOW_S) if reference else None
+        return max(phase.steps - phase.first_step, usual or 0.0)
 
     def _splice_history(self) -> None:
         history, self._history = self._history, Chronicle()

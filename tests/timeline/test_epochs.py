@@ -111,6 +111,11 @@ def test_the_rate_falls_towards_zero_in_a_stall_and_comes_back():
     assert run.epochs.longest_gap_s == 120
 
 
+def test_there_is_a_rate_within_the_first_printed_second():
+    run = Run(only_newest=True).phase(0, [0.05] * 100).phase(1, [0.05] * 100)
+    assert [run.until(t).steps_per_s for t in (1, 6)] == [pytest.approx(14, abs=1), pytest.approx(20, rel=0.1)]
+
+
 def test_slow_steps_are_not_stalls():
     run = Run().phase(0, [7.0] * 30)
     assert [run.until(t).steps_per_s for t in range(8, 200)] == pytest.approx([1 / 7] * 192, rel=0.1)
