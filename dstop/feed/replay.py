@@ -9,6 +9,7 @@ from dstop.analysis import Analysis
 from dstop.errors import DstopError
 from dstop.feed.base import Feed
 from dstop.recording.reader import RecordingReader
+from dstop.records import Record
 
 # A day and a half at one sample a second stays exact. Room that is not used takes no memory.
 EXACT_ROWS = 2**17
@@ -56,7 +57,7 @@ class ReplayFeed(Feed):
                     self._closing.wait(_LOOK_AGAIN_AFTER_S)
         except DstopError as error:
             self._notice = f"{error}; this is what came before"
-            self.publish((), last=True)
+            self._publish([], last=True)
 
     def _read_batch(self) -> bool:
         """Whether there is more to read at once."""
@@ -65,8 +66,13 @@ class ReplayFeed(Feed):
         earlier, self._notice = self._notice, self._describe(more)
         last = self._reader.closed and not more
         if records or last or self._notice != earlier:
-            self.publish(records, last=last)
+            self._publish(records, last)
         return more
+
+    def _publish(self, records: list[Record], last: bool) -> None:
+        if last:
+            self.done.set()  # before the screen is told, since it gets no later call in which to see it
+        self.publish(records, last=last)
 
     def _describe(self, more: bool) -> str | None:
         if more and self._size:

@@ -102,14 +102,16 @@ class Dashboard(Screen[None], inherit_bindings=False):
         with self.feed.lock:
             self.view.growing = self.scene.timeline.end is None and not self.feed.done.is_set()
             self.scene.update()
+            first = self._arranged is None
             layout, moved = self._arrange()
             self.scene.window = self.view.window(layout.cells)
             changes = [self.panes[name].repaint(layout) for name in layout.regions]
             ring = self._has_new_warning()
+        # The first frame does not wait for Textual, which is still laying out.
+        if any(changes) and (first or not moved):
+            self.app.send_to_terminal(self.look.spell("".join(changes)))
         if moved:
             self.refresh(layout=True)
-        elif any(changes):
-            self.app.send_to_terminal(self.look.spell("".join(changes)))
         if ring:
             self.app.bell()
 

@@ -16,6 +16,7 @@ from dstop.ui.window import Trace, Traces, Window
 
 Result = TypeVar("Result")
 
+_YOUNG_RUN_S = 15.0
 _NO_FIGURES = Figures()
 _NO_GPU_FIGURES = GpuFigures()
 
@@ -53,6 +54,13 @@ class Scene:
         gpus = timeline.gpus
         self.cards = [self.card(gpu) for gpu in gpus.shown]
         self.folded = gpus.folded if len(self.cards) < len(gpus.cards) else []
+
+    def beat(self, seconds: float) -> Hashable:
+        """A key for what moves slowly. While a live job is followed it changes this seldom, else with everything."""
+        view, timeline = self.view, self.timeline
+        if view.replay or view.cursor is not None or not view.growing or timeline.duration_s < _YOUNG_RUN_S:
+            return self.t, timeline.t, self.epochs.revision, self.ended
+        return self.t // seconds
 
     def forget(self) -> None:
         """Drop what was kept for the charts' former size."""

@@ -55,8 +55,7 @@ class EpochsPane(Page):
 
     def _state(self) -> Hashable:
         scene, newest = self.scene, self.scene.epochs.current
-        moment = scene.timeline.t // _REDRAW_AFTER_S if scene.view.growing else scene.epochs.revision
-        return len(scene.epochs.phases), newest and newest.finished, scene.phase, scene.is_newest, moment
+        return len(scene.epochs.phases), newest and newest.finished, scene.beat(_REDRAW_AFTER_S)
 
     def _rows(self, last: int | None) -> list[Row]:
         """Finished epochs change only when a phase ends, or when older output is read in behind."""

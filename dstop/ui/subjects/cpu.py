@@ -17,6 +17,7 @@ _CORE_SCALES_PERCENT = (20, 100)
 class CpuSubject(Subject):
     name = "CPU"
     hue = CPU
+    details_every_s = 0.2
 
     def headlines(self) -> list[str]:
         figures, ceiling = self.scene.figures, self._ceiling()

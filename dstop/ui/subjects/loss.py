@@ -6,14 +6,11 @@ from dstop.ui.ink import MUTED, OTHER, PLAIN, STEPS
 from dstop.ui.scene import Scene
 
 # The curve spans the run, so it barely moves from one second to the next.
-_REDRAW_AFTER_S = 5
-_YOUNG_RUN_S = 30
+_REDRAW_AFTER_S = 6
 
 
 def loss_chart(scene: Scene, width: int, rows: int) -> list[str]:
-    timeline = scene.timeline
-    young = timeline.duration_s < _YOUNG_RUN_S or not scene.view.growing
-    key = (width, rows, len(scene.epochs.phases), timeline.t if young else timeline.t // _REDRAW_AFTER_S)
+    key = (width, rows, len(scene.epochs.phases), scene.beat(_REDRAW_AFTER_S))
     return scene.remember("loss", key, lambda: _draw(scene, width, rows))
 
 

@@ -35,6 +35,7 @@ class Subject:
     name: str
     hue: Hue
     fewest_detail_rows = 4  # with fewer, `notes` stand in for `details`
+    details_every_s = 2.0  # they cost more than the title and the chart, which follow every sample
 
     def __init__(self, scene: Scene) -> None:
         self.scene = scene
@@ -72,8 +73,10 @@ class Subject:
         return Chart(self.scene.window.cells, rows, 0, top, coarse=self.coarse or rows == 1)
 
     def lines(self, width: int, rows: int) -> list[str]:
-        lines = self.details(width, rows) if rows >= self.fewest_detail_rows else flowed(width, self.notes(width))
-        return lines[:rows]
+        def word() -> list[str]:
+            return self.details(width, rows) if rows >= self.fewest_detail_rows else flowed(width, self.notes(width))
+
+        return self.scene.remember(self.name, (width, rows, self.scene.beat(self.details_every_s)), word)[:rows]
 
 
 def round_top(peak: float, least: float, ceiling: float | None) -> float:
