@@ -12,7 +12,7 @@ from dstop._ext.canvas import Canvas
 from dstop.ui.fit import clipped, joined
 from dstop.ui.ink import MUTED, PLAIN, STEPS, STRONG
 from dstop.ui.look import Look
-from dstop.ui.panes.pane import Surface
+from dstop.ui.surface import Surface
 from dstop.ui.table import Column, Row, tabulate
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ class Chooser(Screen[None], inherit_bindings=False):
         yield self._surface
 
     def on_resize(self, event: events.Resize) -> None:
-        self._surface.canvas = Canvas(*event.size)
+        self._surface.show(Canvas(*event.size))
         self._draw()
 
     def action_move(self, count: int) -> None:

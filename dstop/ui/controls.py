@@ -5,12 +5,12 @@ from collections.abc import Callable
 from typing import ClassVar
 
 from textual import work
-from textual.binding import BindingType
+from textual.binding import Binding, BindingType
 from textual.timer import Timer
 
 from dstop.errors import DstopError
-from dstop.ui import keys
 from dstop.ui.dashboard import Dashboard
+from dstop.ui.keys import GROUPS
 from dstop.ui.panes.page import FAR, Page
 
 _PLAYING_FRAME_S = 0.2
@@ -19,23 +19,28 @@ _SAVED_MESSAGE_S = 30.0
 
 
 class ControlledDashboard(Dashboard, inherit_bindings=False):
-    BINDINGS: ClassVar[list[BindingType]] = keys.BINDINGS
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding(names, action, key.purpose, priority=True)
+        for group in GROUPS.values()
+        for key in group
+        for names, action in key.actions.items()
+    ]
 
     _player: Timer | None = None
     _message_timer: Timer | None = None
     _saving = False
 
     def action_turn_to(self, name: str) -> None:
-        self.page = None if self.page == name else name
+        self.board.page = None if self.board.page == name else name
         if page := self._open_page():
             page.rewind()
         self.draw()
 
     def action_back(self) -> None:
-        if self.page:
-            self.action_turn_to(self.page)
+        if self.board.page:
+            self.action_turn_to(self.board.page)
         else:
-            self._move(self.view.follow)
+            self._move(self.board.view.follow)
 
     def action_scroll_page(self, rows: int) -> None:
         if page := self._open_page():
@@ -46,42 +51,42 @@ class ControlledDashboard(Dashboard, inherit_bindings=False):
         if page := self._open_page():
             self.action_scroll_page(direction * max(page.canvas.height - 2, 1))
         else:
-            self.action_step(direction * self.scene.window.cells // 4)
+            self.action_step(direction * self.board.scene.window.cells // 4)
 
     def action_first(self) -> None:
         if self._open_page():
             self.action_scroll_page(-FAR)
         else:
-            self._move(lambda: self.view.go_to(0))
+            self._move(lambda: self.board.view.go_to(0))
 
     def action_last(self) -> None:
         if self._open_page():
             self.action_scroll_page(FAR)
         else:
-            self._move(self.view.follow)
+            self._move(self.board.view.follow)
 
     def action_step(self, count: int) -> None:
-        self._move(lambda: self.view.step(count, self.scene.window.cells))
+        self._move(lambda: self.board.view.step(count, self.board.scene.window.cells))
 
     def action_pause(self) -> None:
-        self._move(self.view.toggle_pause)
+        self._move(self.board.view.toggle_pause)
 
     def action_zoom(self, direction: int) -> None:
-        self._move(lambda: self.view.zoom(direction))
+        self._move(lambda: self.board.view.zoom(direction))
 
     def action_whole_run(self) -> None:
-        self._move(self.view.show_whole_run)
+        self._move(self.board.view.show_whole_run)
 
     def action_speed(self, direction: int) -> None:
-        self._move(lambda: self.view.change_speed(direction))
+        self._move(lambda: self.board.view.change_speed(direction))
 
     def action_epoch(self, direction: int) -> None:
         # The first figures of an epoch come with the sample after its start.
-        late_s = self.scene.timeline.interval_s
-        self._jump("epoch", lambda: [t + late_s for t, _ in self.scene.epoch_starts()], direction)
+        late_s = self.board.scene.timeline.interval_s
+        self._jump("epoch", lambda: [t + late_s for t, _ in self.board.scene.epoch_starts()], direction)
 
     def action_finding(self, direction: int) -> None:
-        self._jump("finding", lambda: [finding.t for finding in self.scene.episodes()], direction)
+        self._jump("finding", lambda: [finding.t for finding in self.board.scene.episodes()], direction)
 
     def action_redraw(self) -> None:
         self.refresh()
@@ -95,37 +100,37 @@ class ControlledDashboard(Dashboard, inherit_bindings=False):
     @work
     async def _save(self) -> None:
         try:
-            message = f"saved as {await asyncio.to_thread(self.feed.save)}"
+            message = f"saved as {await asyncio.to_thread(self.board.feed.save)}"
         except DstopError as error:
             message = str(error)
         self._saving = False
         self._say(message, _SAVED_MESSAGE_S)
 
     def _open_page(self) -> Page | None:
-        pane = self.panes.get(self.page or "")
+        pane = self.board.panes.get(self.board.page or "")
         return pane if isinstance(pane, Page) else None
 
     def _jump(self, what: str, times: Callable[[], list[float]], direction: int) -> None:
-        with self.feed.lock:
-            found = self.view.jump(times(), direction)
+        with self.board.feed.lock:
+            found = self.board.view.jump(times(), direction)
         self._say(None if found else f"no {'later' if direction > 0 else 'earlier'} {what}")
 
     def _move(self, change: Callable[[], object]) -> None:
-        with self.feed.lock:
+        with self.board.feed.lock:
             change()
-        if self.view.playing and self._player is None:
+        if self.board.view.playing and self._player is None:
             self._player = self.set_interval(_PLAYING_FRAME_S, self._play)
-        elif self._player and not self.view.playing:
+        elif self._player and not self.board.view.playing:
             self._player.stop()
             self._player = None
         self.draw()
 
     def _play(self) -> None:
-        self._move(lambda: self.view.play(_PLAYING_FRAME_S))
+        self._move(lambda: self.board.view.play(_PLAYING_FRAME_S))
 
     def _say(self, message: str | None, seconds: float = _MESSAGE_S) -> None:
         if self._message_timer:
             self._message_timer.stop()
         self._message_timer = self.set_timer(seconds, lambda: self._say(None)) if message else None
-        self.scene.message = message
+        self.board.scene.message = message
         self.draw()

@@ -2,8 +2,6 @@
 
 from typing import NamedTuple
 
-from textual.binding import Binding, BindingType
-
 from dstop.ui.layout import SUBJECTS
 
 
@@ -45,10 +43,3 @@ GROUPS: dict[str, tuple[Key, ...]] = {
         Key("q Ctrl-C", "quit; the trainer goes on", {"q,ctrl+c": "app.quit"}),
     ),
 }
-
-BINDINGS: list[BindingType] = [
-    Binding(names, action, key.purpose, priority=True)
-    for group in GROUPS.values()
-    for key in group
-    for names, action in key.actions.items()
-]

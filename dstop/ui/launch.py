@@ -1,14 +1,20 @@
 """The screen's entry points. Call them on the main thread, with standard output on a terminal."""
 
-from typing import TYPE_CHECKING
+import threading
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
 from dstop.feed.base import Feed
-from dstop.ui.app import Dstop, Ending
-from dstop.ui.controls import ControlledDashboard
+from dstop.ui.board import Board
 from dstop.ui.look import detect
+from dstop.ui.tty import Ending, Tty
 
 if TYPE_CHECKING:
+    from textual.screen import Screen
+
     from dstop.collect.finder import Candidate
+
+_LOADING_FRAME_S = 0.03
 
 
 def show(
@@ -21,8 +27,12 @@ def show(
     duration_s: float | None = None,
 ) -> Ending:
     """Until the user quits, SIGTERM or SIGINT comes, `duration_s` has passed, or the terminal is gone."""
-    look = detect(ascii_only=ascii_only, no_color=no_color, light=light)
-    return _run(Dstop(ControlledDashboard(feed, look, replay=replay), duration_s))
+    board = Board(feed, detect(ascii_only=ascii_only, no_color=no_color, light=light), replay=replay)
+    with Tty() as tty:
+        _paint_while_textual_loads(board, tty)
+        from dstop.ui.controls import ControlledDashboard
+
+        return _run(ControlledDashboard(board), tty, duration_s)
 
 
 def choose(candidates: "list[Candidate]", *, ascii_only: bool, no_color: bool, light: bool) -> int | None:
@@ -30,12 +40,26 @@ def choose(candidates: "list[Candidate]", *, ascii_only: bool, no_color: bool, l
     from dstop.ui.chooser import Chooser
 
     chooser = Chooser(candidates, detect(ascii_only=ascii_only, no_color=no_color, light=light))
-    _run(Dstop(chooser))
+    with Tty() as tty:
+        _run(chooser, tty)
     return chooser.chosen
 
 
-def _run(app: Dstop) -> Ending:
-    ending = app.run()
+def _paint_while_textual_loads(board: Board, tty: Tty) -> None:
+    """Importing Textual takes longer than all the rest of start-up. Keys that are typed meanwhile wait for it."""
+    loader = threading.Thread(target=import_module, args=("dstop.ui.controls",), name="loader")
+    loader.start()
+    while loader.is_alive():
+        frame = board.paint(*tty.size)
+        tty.write(frame.changes + "\a" * frame.ring)
+        loader.join(_LOADING_FRAME_S)
+
+
+def _run(screen: "Screen[Any]", tty: Tty, duration_s: float | None = None) -> Ending:
+    from dstop.ui.app import Dstop
+
+    app = Dstop(screen, tty, duration_s)
+    ending = tty.ending or app.run()
     if app.failure:
         raise app.failure
     return ending or "quit"

@@ -2,8 +2,6 @@
 
 from typing import Literal, NamedTuple
 
-from textual.geometry import Region
-
 from dstop.ui.fit import wrapped
 
 SUBJECTS = ("gpu", "cpu", "memory", "steps")
@@ -19,6 +17,17 @@ _COMFORTABLE_STACK = 17
 _NARROWEST_BOXES = 150
 _NARROWEST_WITH_SIDE = 76
 _NARROWEST_TWO_TABLES = 180
+
+
+class Region(NamedTuple):
+    x: int
+    y: int
+    width: int
+    height: int
+
+    @property
+    def bottom(self) -> int:
+        return self.y + self.height
 
 
 class Needs(NamedTuple):
@@ -53,7 +62,7 @@ def arrange(width: int, height: int, needs: Needs) -> Layout:
         "footer": Region(0, footer_y, width, needs.footer_rows),
     }
     if needs.page in SUBJECTS:
-        chart, axis = body.split_horizontal(body.height - 1)
+        chart, axis = body._replace(height=body.height - 1), Region(0, body.bottom - 1, width, 1)
         return _stack(regions | {needs.page: chart, "axis": axis}, width, _ENLARGED_SIDE_SHARE)._replace(
             page=needs.page
         )
@@ -122,8 +131,8 @@ def _tables(body: Region, needs: Needs) -> dict[str, Region]:
     beside = "processes" if has_ranks else "output" if needs.output else None
     if body.width >= _NARROWEST_TWO_TABLES and epochs and beside:
         height = max(epochs, ranks)
-        left, right = Region(0, body.bottom - height, body.width, height).split_vertical(body.width * 11 // 20)
-        return {"epochs": left, beside: right}
+        left = Region(0, body.bottom - height, body.width * 11 // 20, height)
+        return {"epochs": left, beside: left._replace(x=left.width, width=body.width - left.width)}
     if epochs and ranks:
         if room >= 6:
             ranks = min(ranks, room - min(epochs, 3))

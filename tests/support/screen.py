@@ -13,8 +13,10 @@ from dstop.diagnose.rule import Rule
 from dstop.feed.base import Feed
 from dstop.records.finding import Finding
 from dstop.ui.app import Dstop
+from dstop.ui.board import Board
 from dstop.ui.controls import ControlledDashboard
 from dstop.ui.look import Look
+from dstop.ui.tty import Tty
 from tests.support.synthetic import GIB, SimulatedRun
 
 SLOWER = Finding(
@@ -54,7 +56,7 @@ class Session:
 
     def __init__(self, screen, size):
         self.screen = screen
-        self.app = Dstop(screen)
+        self.app = Dstop(screen, Tty())
         self.bells = 0
         self.app.bell = self._ring
         self._size = size
@@ -93,7 +95,7 @@ class Session:
         return self.text()
 
     def publish(self, records):
-        self.screen.feed.publish(records)
+        self.screen.board.feed.publish(records)
         self.call(self.screen.draw)
         return self.text()
 
@@ -126,4 +128,4 @@ class Session:
 
 
 def dashboard(feed, size=(120, 40), look=None, *, replay=False):
-    return Session(ControlledDashboard(feed, look or Look(), replay=replay), size)
+    return Session(ControlledDashboard(Board(feed, look or Look(), replay=replay)), size)

@@ -34,7 +34,6 @@ def test_the_app_has_a_driver_and_reports_a_failure_through_our_hook(slowed, cap
     error = ValueError("on purpose")
     session = dashboard(slowed).__enter__()
     assert isinstance(session.app._driver, Driver)
-    assert session.app._running
     session.call(session.app.fail, error)
     with pytest.raises(ValueError, match="on purpose"):
         session.__exit__()
@@ -45,5 +44,5 @@ def test_the_app_has_a_driver_and_reports_a_failure_through_our_hook(slowed, cap
 def test_the_compositor_keeps_no_copy_of_a_pane(slowed):
     with dashboard(slowed) as session:
         session.text()
-        session.screen.panes["header"].canvas.write(0, 0, "changed behind its back")
+        session.screen.board.panes["header"].canvas.write(0, 0, "changed behind its back")
         assert session.text().startswith("changed behind its back")

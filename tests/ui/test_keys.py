@@ -42,9 +42,9 @@ def test_the_cursor_reads_all_four_at_one_instant(slowed):
     with dashboard(slowed) as session:
         assert "6.1× slower" in session.text()
         screen = session.press("home", "right", "right", "left")
-        t = session.screen.view.cursor
+        t = session.screen.board.view.cursor
         figures = slowed.analysis.timeline.history.at(t)
-        assert t == pytest.approx(1 + session.screen.scene.window.cell_s)
+        assert t == pytest.approx(1 + session.screen.board.scene.window.cell_s)
         assert "✔ training" in screen
         assert f"job {figures.gpu_percent:.0f}% " in screen
         assert f"job {figures.user_cores:.1f} user + {figures.system_cores:.1f} sys" in screen
@@ -70,18 +70,18 @@ def test_zoom_goes_from_a_minute_to_the_whole_run(slowed):
     with dashboard(slowed) as session:
         assert " -10m " in session.text()
         assert " -1m " in session.press(*"+++++")
-        assert session.screen.view.span_s == 60
+        assert session.screen.board.view.span_s == 60
         session.press(*"--------")
-        assert session.screen.scene.window.begin <= 0
+        assert session.screen.board.scene.window.begin <= 0
         session.press("+", "0")
-        assert session.screen.scene.window.begin <= 0
+        assert session.screen.board.scene.window.begin <= 0
 
 
 def test_the_window_follows_the_cursor_when_zoomed_in(slowed):
     with dashboard(slowed, replay=True) as session:
         for key in (*"++++", "home", "pagedown", "n", *["pageup"] * 5, "-"):
             session.press(key)
-            scene = session.screen.scene
+            scene = session.screen.board.scene
             assert scene.window.begin <= scene.t <= scene.window.end + 0.1
 
 
@@ -99,7 +99,7 @@ def test_jumps_to_epochs_and_findings(slowed):
 
 def test_a_replay_plays_pauses_and_changes_speed(slowed):
     with dashboard(slowed, replay=True) as session:
-        view = session.screen.view
+        view = session.screen.board.view
         assert "playing 30×" in session.press("space")
         wait_for(lambda: session.wait() and view.t > 5, "playing", every=0)
         assert "paused 10×" in session.press("space", "<")

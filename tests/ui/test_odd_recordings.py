@@ -2,19 +2,23 @@
 
 import io
 import json
+import math
 import random
+import re
 
 import msgspec
 import pytest
-from textual.geometry import Size
 
 from dstop.analysis import Analysis
 from dstop.feed.base import Feed
 from dstop.recording.format import VERSION
 from dstop.recording.reader import RecordingReader
-from tests.support.screen import SLOWER, dashboard
+from dstop.ui.board import Board
+from dstop.ui.look import Look
+from tests.support.screen import SLOWER
 from tests.support.synthetic import GIB, SimulatedRun
 
+ESCAPE_CODES = re.compile(r"\x1b\[[\d;]+[Hm]")
 NUMBERS = (0, 1, -5, 7, 1e-9, 0.001, 1e5, 999_999_999, 2**62, 1e300, None)
 WORDS = ("", " ", "\x1b[2J", "訓" * 300, "a " * 200, None)
 
@@ -27,7 +31,7 @@ def mutated(value, noise, chance):
     return noise.choice(WORDS if isinstance(value, str) else NUMBERS) if noise.random() < chance else value
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(9))
 def test_odd_values_do_no_harm(seed):
     noise = random.Random(seed)
     run = SimulatedRun(40, gpus=seed % 3, steps_per_epoch=6, validation_steps=2, other_gpu_memory_kib=GIB)
@@ -38,18 +42,10 @@ def test_odd_values_do_no_harm(seed):
     analysis.add(RecordingReader(io.BytesIO("".join(json.dumps(line) + "\n" for line in lines).encode()), "odd"))
     assert analysis.timeline.samples
 
-    with dashboard(Feed(analysis), replay=True) as session:
-
-        def look_everywhere(screen=session.screen):
-            for page in (None, "gpu", "steps", "findings", "epochs", "processes", "output"):
-                screen.page = page
-                for size in (Size(40, 12), Size(200, 12), Size(120, 40)):
-                    screen.draw_at(size)
-                    screen.action_first()
-                    screen.action_epoch(1)
-                    screen.action_finding(1)
-                    screen.action_zoom(noise.choice((-1, 1)))
-                    screen.action_last()
-
-        session.call(look_everywhere)
-        assert "q quit" in session.text()
+    board = Board(Feed(analysis), Look(), replay=True)
+    for board.page in (None, "gpu", "steps", "findings", "epochs", "processes", "output"):
+        for size in ((40, 12), (200, 12), (120, 40)):
+            for t in (0, noise.uniform(0, 40), math.inf):
+                board.view.go_to(t)
+                board.view.zoom(noise.choice((-1, 1)))
+                assert ESCAPE_CODES.sub("", board.paint(*size).changes).isprintable()

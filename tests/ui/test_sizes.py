@@ -1,10 +1,12 @@
+import itertools
 import re
 
 import pytest
-from textual.geometry import Size
 
 from dstop._ext.canvas import Canvas, measure
+from dstop.ui.board import Board
 from dstop.ui.layout import SUBJECTS, Needs, arrange
+from dstop.ui.look import Look
 from dstop.ui.panes import pane
 from tests.support.screen import dashboard, feed_of, slowed_run
 from tests.support.synthetic import GIB, SimulatedRun
@@ -53,9 +55,9 @@ class CheckedCanvas(Canvas):
         return ["".join(text for text, _ in self.runs(y)) for y in range(self.height)]
 
 
-def check(screen, size, charted):
-    screen.draw_at(size)
-    canvases = {name: shown.canvas for name, shown in screen.panes.items() if shown.canvas.height}
+def check(board, size, charted):
+    board.paint(*size)
+    canvases = {name: shown.canvas for name, shown in board.panes.items() if shown.canvas.height}
     rows = {name: canvas.rows() for name, canvas in canvases.items()}
     for name, canvas in canvases.items():
         assert all(figure in rows[name][row] for row, figure in canvas.figures), (size, rows[name], canvas.figures)
@@ -74,9 +76,9 @@ def check(screen, size, charted):
 def test_at_every_size_all_subjects_show_and_no_figure_is_cut(run, monkeypatch):
     monkeypatch.setattr(pane, "Canvas", CheckedCanvas)
     charted = ("cpu", "memory") if run == "bare" else SUBJECTS
-    with dashboard(feed_of(RUNS[run]())) as session:
-        # In one call, so that Textual does not lay out each size as well.
-        session.call(lambda: [check(session.screen, Size(w, h), charted) for w in WIDTHS for h in HEIGHTS])
+    board = Board(feed_of(RUNS[run]()), Look(), replay=False)
+    for size in itertools.product(WIDTHS, HEIGHTS):
+        check(board, size, charted)
 
 
 @pytest.mark.parametrize("page", [None, "gpu", "findings"])
@@ -85,9 +87,10 @@ def test_the_panes_cover_the_terminal_exactly(page, epochs, ranks):
     needs = Needs(2, 1, page, (), 8, epochs, ranks, odd_rank=True, output=True)
     for width in WIDTHS:
         for height in HEIGHTS:
-            regions = [region for region in arrange(width, height, needs).regions.values() if region.area]
-            assert sum(region.area for region in regions) == width * height
-            assert not any(a.overlaps(b) for place, a in enumerate(regions) for b in regions[:place])
+            regions = arrange(width, height, needs).regions.values()
+            for y in range(height):
+                spans = sorted((r.x, r.x + r.width) for r in regions if r.y <= y < r.bottom)
+                assert [0, *(right for _, right in spans)] == [*(left for left, _ in spans), width]
 
 
 def test_a_terminal_that_is_too_small_does_no_harm(slowed):
@@ -95,6 +98,7 @@ def test_a_terminal_that_is_too_small_does_no_harm(slowed):
         before = session.text()
         for key in ("escape", "1", "4", "f", "e", "p", "o", "h", "escape"):
             session.press(key)
-            session.call(lambda: [session.screen.draw_at(Size(*size)) for size in TOO_SMALL])
-        session.resize(80, 24)
+            for size in TOO_SMALL:
+                session.screen.board.paint(*size)
+        session.resize(10, 3)
         assert session.resize(40, 12) == before

@@ -12,8 +12,8 @@ import pytest
 from dstop.recording.reader import RecordingReader
 from dstop.recording.writer import Recorder
 from dstop.records.sample import Sample
-from dstop.ui.internals import LEAVE
 from dstop.ui.look import detect
+from dstop.ui.tty import LEAVE
 from tests.support.cli import DSTOP, dstop, wait_for
 from tests.support.screen import slowed_run
 from tests.support.synthetic import SimulatedRun
@@ -60,10 +60,17 @@ def assert_restored(terminal):
     assert terminal.received.rfind(LEAVE.encode()) > terminal.received.rfind(b"\x1b[?1049h")
 
 
-@pytest.mark.parametrize("how", ["q", "\x03", signal.SIGTERM, signal.SIGINT])
-def test_quitting_restores_the_terminal_and_leaves_the_job(job, how):
+@pytest.mark.parametrize(
+    ("how", "at_once"),
+    [("q", True), ("\x03", False), (signal.SIGTERM, True), (signal.SIGTERM, False), (signal.SIGINT, False)],
+)
+def test_quitting_restores_the_terminal_and_leaves_the_job(job, how, at_once):
+    """At once, Textual is still loading; it has started when a key is answered."""
     with Terminal([DSTOP, "--pid", job.pid]) as terminal:
         terminal.wait_for("q quit")
+        if not at_once:
+            terminal.type("?")
+            terminal.wait_for("Help")
         terminal.type(how) if isinstance(how, str) else terminal.process.send_signal(how)
         assert terminal.wait_for_exit() == 0
         assert_restored(terminal)
@@ -167,6 +174,11 @@ def test_only_what_the_terminal_has_is_sent(recording, flags, environment, unico
     }
     assert kinds == ({colours} - {"none"})
     assert not re.search(rb"\x1b\[(\d;)*(48;|4[0-7]m)", terminal.received), "the terminal's background is its own"
+
+
+def test_the_first_frames_need_nothing_of_textual():
+    probe = "import sys, dstop.ui.launch; sys.exit('textual' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", probe]).returncode == 0
 
 
 def test_a_light_terminal_gets_darker_colours():

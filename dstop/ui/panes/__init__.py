@@ -1,1 +1,1 @@
-"""The widgets. Each paints one part of the screen from the scene."""
+"""The parts of the screen. Each paints itself from the scene."""

@@ -7,7 +7,6 @@ from dstop._ext.canvas import Canvas, measure
 from dstop.ui.fit import first_that_fits, flowed, paragraph
 from dstop.ui.ink import FRAME, MUTED, PLAIN, STRONG
 from dstop.ui.layout import SCALE_WIDTH, SUBJECTS, Layout
-from dstop.ui.look import Look
 from dstop.ui.panes.axis import paint_axis
 from dstop.ui.panes.pane import Pane
 from dstop.ui.subjects.steps import boundaries
@@ -17,8 +16,8 @@ _NAME_WIDTH = 7
 
 
 class ChartPane(Pane):
-    def __init__(self, look: Look, name: str, subject: Subject) -> None:
-        super().__init__(look, name, subject.scene)
+    def __init__(self, name: str, subject: Subject) -> None:
+        super().__init__(name, subject.scene)
         self.subject = subject
         self._key = SUBJECTS.index(name) + 1
 
