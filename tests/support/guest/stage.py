@@ -17,9 +17,10 @@ from tests.support.guest.scenes import SCENES
 SHARE = Path("/run/share")
 ROOT = Path(__file__).resolve().parents[3]
 NOBODY = {"user": 65534, "group": 65534, "extra_groups": []}
-CALM_S = 5  # of healthy steps for dstop to see before a fault
+CALM_S = 3  # of healthy steps for dstop to see before a fault
 AFTERMATH_S = 4
 PATIENCE_S = 120
+SETTLING_S = 30
 MCL_CURRENT = 1
 
 
@@ -71,7 +72,20 @@ def start_dstop(name, scene, pid, told):
     with (SHARE / f"{name}.json").open("w") as report, errors.open("w") as messages:
         dstop = subprocess.Popen(command, stdout=report, stderr=messages, env=environment, cwd="/run", **NOBODY)
     wait_until(lambda: "recording to" in errors.read_text() or dstop.poll() is not None, PATIENCE_S)
+    wait_until(lambda: dstop.poll() is not None or is_idle(dstop.pid), SETTLING_S)
     return dstop
+
+
+def is_idle(pid):
+    """dstop goes on importing after it has begun to record, which takes seconds under emulation."""
+
+    def ticks():
+        fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+        return int(fields[11]) + int(fields[12])
+
+    before = ticks()
+    time.sleep(1.5)
+    return ticks() - before < 15
 
 
 def play(name, scene):

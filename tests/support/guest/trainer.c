@@ -57,7 +57,7 @@ static void thread_contention(void) {
     compute();
 }
 
-// Fills the memory with small pages, frees every other few of them, and asks for huge ones, which takes compaction.
+// Fills the memory with small pages, frees a random half of them, and asks for huge ones, which takes compaction.
 static char *sieve;
 
 static void fill_memory(void) {
@@ -68,8 +68,9 @@ static void fill_memory(void) {
 }
 
 static void compaction(void) {
-    long huge_bytes = size_mib / 2 * MIB;
-    for (long at = 0; at < size_mib * MIB; at += 64 * PAGE) madvise(sieve + at, 32 * PAGE, MADV_DONTNEED);
+    long huge_bytes = size_mib * 2 / 5 * MIB;
+    for (long at = 0; at < size_mib * MIB; at += 32 * PAGE)
+        if (random() % 2) madvise(sieve + at, 32 * PAGE, MADV_DONTNEED);
     munmap(take(huge_bytes, MADV_HUGEPAGE), huge_bytes);
     for (long at = 0; at < size_mib * MIB; at += PAGE) sieve[at] = 1;
 }
