@@ -1,6 +1,8 @@
 """The screen's entry points. Call them on the main thread, with standard output on a terminal."""
 
+import sys
 import threading
+import time
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +16,9 @@ if TYPE_CHECKING:
 
     from dstop.collect.finder import Candidate
 
-_LOADING_FRAME_S = 0.03
+_FIRST_SAMPLE_PATIENCE_S = 0.3
+_LOADING_FRAME_S = 0.02
+_LOADING_SWITCH_S = 0.0002
 
 
 def show(
@@ -47,12 +51,26 @@ def choose(candidates: "list[Candidate]", *, ascii_only: bool, no_color: bool, l
 
 def _paint_while_textual_loads(board: Board, tty: Tty) -> None:
     """Importing Textual takes longer than all the rest of start-up. Keys that are typed meanwhile wait for it."""
+
+    def paint() -> None:
+        frame = board.paint(*tty.size)
+        tty.write(frame.changes + "\a" * frame.ring)
+
+    # The first sample has imports of its own, and should not have to share the interpreter.
+    deadline = time.monotonic() + _FIRST_SAMPLE_PATIENCE_S
+    while not board.scene.timeline.samples and time.monotonic() < deadline:
+        time.sleep(_LOADING_FRAME_S / 4)
+    paint()
+
+    # Each read of /proc lets go of the interpreter, and by default the import would then keep it for 5 ms.
+    usual_switch_s = sys.getswitchinterval()
+    sys.setswitchinterval(_LOADING_SWITCH_S)
     loader = threading.Thread(target=import_module, args=("dstop.ui.controls",), name="loader")
     loader.start()
     while loader.is_alive():
-        frame = board.paint(*tty.size)
-        tty.write(frame.changes + "\a" * frame.ring)
         loader.join(_LOADING_FRAME_S)
+        paint()
+    sys.setswitchinterval(usual_switch_s)
 
 
 def _run(screen: "Screen[Any]", tty: Tty, duration_s: float | None = None) -> Ending:
