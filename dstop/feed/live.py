@@ -177,7 +177,8 @@ class LiveFeed(Feed):
 
     def _with_known_status(self, end: ProcessEnd) -> ProcessEnd:
         status = self._settings.exit_status() if self._settings.exit_status else None
-        if status is None:
+        # A wrapper can hide how the trainer below it failed, as `train | tee` does.
+        if status is None or (end.pid != self._collector.pid and (end.code or end.signal)):
             return end
         if status >= 0:
             return replace(end, code=status, signal=None, method="wait")
