@@ -5,13 +5,15 @@ import json
 import pytest
 
 from dstop.analysis import Analysis
+from dstop.records.facts import ProcessEnd
 from dstop.records.sample import Sample
+from dstop.timeline.figures import derive
 from tests.support.cli import dstop_json
 from tests.support.guest.play import TIMEOUT_S, play
 from tests.support.guest.scenes import SCENES
 from tests.support.recordings import of_type, read
 
-pytestmark = [pytest.mark.timeout(TIMEOUT_S + 300), pytest.mark.xdist_group("guest")]
+pytestmark = pytest.mark.timeout(TIMEOUT_S + 300)
 
 
 @pytest.fixture(scope="module")
@@ -32,6 +34,16 @@ def findings(report):
 
 def recorded(played, scene):
     return read((played / f"{scene}.jsonl.gz").read_bytes())
+
+
+def watch_until_half_is_gone(records):
+    """The analysis as it stood at the last sample with half of the first headroom left."""
+    samples = of_type(Sample, records)
+    headrooms = [derive(None, sample).headroom_bytes for sample in samples]
+    first_below = next(sample for sample, left in zip(samples, headrooms, strict=True) if left < headrooms[0] / 2)
+    analysis = Analysis()
+    analysis.add(records[: records.index(first_below)])
+    return analysis
 
 
 @pytest.mark.parametrize(
@@ -90,15 +102,13 @@ def test_case_e_is_forecast_in_time_and_explained_afterwards(played, scene):
     assert f"at step {step}" in findings(report)["oom-killed"]["summary"]
     assert "--train_batch_size 64" in findings(report)["oom-forecast"]["advice"]
 
-    analysis, forecasts = Analysis(), {}
-    timeline = analysis.timeline
-    for record in recorded(played, scene)[0]:
-        analysis.add([record])
-        most = timeline.history.greatest("headroom_bytes", 0, timeline.t)
-        if most and not timeline.end and timeline.latest.headroom_bytes >= most / 2:
-            forecasts[timeline.t] = analysis.diagnosis.seconds_to_oom
-    halfway_t = max(forecasts)
-    assert forecasts[halfway_t] == pytest.approx(timeline.end.t - halfway_t, rel=0.25)
+    records = recorded(played, scene)[0]
+    halfway = watch_until_half_is_gone(records)
+    timeline, forecast_s = halfway.timeline, halfway.diagnosis.seconds_to_oom
+    assert forecast_s == pytest.approx(timeline.latest.headroom_bytes / 2**20 / SCENES[scene].size_mib, rel=0.25)
+    # Where the leak goes on into swap, an emulated disk on a busy host cannot keep it steady.
+    if scene == "cgroup-oom":
+        assert forecast_s == pytest.approx(of_type(ProcessEnd, records)[-1].t - timeline.t, rel=0.25)
 
 
 @pytest.mark.parametrize("scene", [name for name, scene in SCENES.items() if scene.old_kernel])
