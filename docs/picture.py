@@ -1,6 +1,6 @@
 """Takes a picture of a program's real screen. With no arguments, the one in the README.
 
-python -m docs.picture [--size 120x36] [--keys KEYS] [--light] [-o docs/screen.svg] [-- COMMAND ...]
+python -m docs.picture [--size 120x38] [--keys KEYS] [--light] [-o docs/screen.svg] [-- COMMAND ...]
 """
 
 import argparse
@@ -89,7 +89,7 @@ def as_svg(screen, foreground, background):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("command", nargs="*", default=[DSTOP, "demo", "D"])
-    parser.add_argument("--size", default="120x36")
+    parser.add_argument("--size", default="120x38")
     parser.add_argument("--keys", default="", help="typed before the picture is taken")
     parser.add_argument("--wait", type=float, default=3, help="seconds to let the program run")
     parser.add_argument("--light", action="store_true", help="on a white terminal")

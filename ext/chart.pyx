@@ -188,7 +188,7 @@ cdef class Chart:
         cdef Py_UCS4 *out = <Py_UCS4 *>calloc((2 * self.width + 1) * self.height + 1, sizeof(Py_UCS4))
         if out == NULL:
             raise MemoryError()
-        cdef Py_ssize_t x, y, length = 0
+        cdef Py_ssize_t y, length = 0
         cdef Py_UCS4 ink
         cdef Cell *cell = self.cells
         for y in range(self.height):
@@ -196,7 +196,7 @@ cdef class Chart:
             if y:
                 out[length] = "\n"
                 length += 1
-            for x in range(self.width):
+            for _ in range(self.width):
                 if cell.ink and cell.ink != ink:
                     out[length] = ink = cell.ink
                     length += 1

@@ -11,10 +11,12 @@ from benchmarks.cost.meter import Program, costs, drain, judge, print_costs
 from dstop.analysis import Analysis
 from dstop.feed.base import Feed
 from dstop.recording.backlog import Backlog
+from dstop.records.progress import Progress
 from tests.support.cli import ROOT
 from tests.support.synthetic import SimulatedRun
 
 HISTORIES_S = {"a week": 7 * 86400, "a minute": 60}
+STEPS, EARLIER = 3864, 10
 
 
 def measure(folder, options):
@@ -38,8 +40,9 @@ def watch(history_s):
     from dstop.ui.launch import show
 
     feed, backlog = Feed(Analysis()), Backlog()
-    # The minute's epochs are short, so that its table has as many rows to draw.
-    ticks = SimulatedRun(history_s + 86400, steps_per_epoch=3864 if history_s > 3600 else 5, validation_steps=2).ticks()
+    # Epochs from before the watch give the minute's table as many rows to draw as the week's.
+    earlier = [Progress(None, "train", n, STEPS, elapsed_s=4600.0, loss=90.0 - n, done=True) for n in range(EARLIER)]
+    ticks = SimulatedRun(history_s + 86400, steps_per_epoch=STEPS, first_epoch=EARLIER).add(0, *earlier).ticks()
 
     def take(count, pause_s=None):
         for records in itertools.islice(ticks, count):

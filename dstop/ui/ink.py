@@ -49,7 +49,7 @@ MEMORY = _hue((97, 98, 141, 177), (140, 134, 128, 91), "magenta")
 STEPS = _hue((30, 37, 44, 80), (73, 37, 31, 30), "cyan")
 WARNING = _hue((172, 214), (172, 166), "yellow")
 CRITICAL = _hue((203,), (160,), "red")
-OTHER = _hue((242, 245, 248), (247, 244, 241), "bright_black")
+OTHER = _hue((242, 245, 248), (247, 244, 241), "")
 
 # A mark goes with each severity, so that colour is never the only signal.
 SEVERITIES = {"critical": (CRITICAL, "✖"), "warning": (WARNING, "▲"), "info": (OTHER, "•")}

@@ -100,16 +100,18 @@ def _rows(body: Region, needs: Needs) -> Layout:
 
 def _above_each_other(body: Region, needs: Needs) -> dict[str, Region]:
     """The subjects with the axis under them. Rows are dealt one at a time, to whoever has fewest for its weight."""
-    weights = {"gpu": 1.0 if needs.cards <= _FEW_CARDS else 1.6, "steps": 1.15, "memory": 1.0, "cpu": 1.0}
+    weights = {"gpu": 1.0 if needs.cards <= _FEW_CARDS else 2.0, "steps": 1.15, "memory": 1.0, "cpu": 1.0}
     reason_width = body.width * (1 - _SIDE_SHARE) - 8 if body.width >= _NARROWEST_WITH_SIDE else body.width - 4
     enough = {name: 1 + len(wrapped(int(reason_width), reason)) for name, reason in needs.absent}
+    if needs.cards > _FEW_CARDS:
+        enough["gpu"] = max(needs.cards + 2, body.height // 3)  # the title, the cards, and other programs
     heights = dict.fromkeys(weights, 0)
     for _ in range(max(body.height - 1, min(body.height, len(SUBJECTS)))):
         wanting = (name for name in weights if heights[name] < enough.get(name, body.height))
         heights[
             min(wanting, key=lambda name: heights[name] / weights[name] if heights[name] > 2 else heights[name])
         ] += 1
-    if 1 < needs.cards <= _FEW_CARDS and heights["gpu"] > 2 * needs.cards:
+    if needs.cards > 1 and heights["gpu"] > 2 * needs.cards:
         spare = (heights["gpu"] - 1) % needs.cards  # each card's chart is as high as the next
         heights["gpu"] -= spare
         heights["cpu"] += spare

@@ -43,7 +43,6 @@ _ASCII_FORMS = {
 
 class Look:
     def __init__(self, palette: Palette = "dark", *, ascii_only: bool = False) -> None:
-        self.palette = palette
         self.ascii_only = ascii_only
         if palette == "none":
             self.styles = tuple(Style(bold="bold" in shades.dark or None) for shades in SHADES)

@@ -91,7 +91,7 @@ class ChartPane(Pane):
             canvas.write(x, y, plot.chart.text())
             canvas.write(x - 1 - SCALE_WIDTH, y, _scale(plot.rows, plot.top, plot.name, self.subject.coarse))
             y += plot.rows
-        for column, mark in self.subject.marks() if rows > 2 or self.name == "cpu" else ():
+        for column, mark in self.subject.marks(rows):
             if 0 <= column <= layout.cells - measure(mark):
                 canvas.write(x + column, top, mark)
         if (cursor := scene.cursor_column()) is not None:

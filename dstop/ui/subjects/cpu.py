@@ -42,7 +42,7 @@ class CpuSubject(Subject):
         chart.solid(system, WARNING.fill)
         return [Plot(chart, rows, f"{top:.3g}" if top < 1000 else f"{top:.0f}")]
 
-    def marks(self) -> list[tuple[int, str]]:
+    def marks(self, rows: int) -> list[tuple[int, str]]:
         window, spikes = self.scene.window, self.scene.diagnosis.spikes
         return self.scene.remember(
             "spikes",

@@ -74,12 +74,21 @@ class GpuSubject(Subject):
         others = self._others(width)
         if len(cards) > 1:
             shares = [labelled(f"{card.gpu.device.index}:", _share(card)) for card in cards]
-            return [*others[:1], *flowed(width, shares, "  "), *others[1:], *self._folded(), *self._remarks(width)]
+            held = _mean(card.figures.job_memory_bytes for card in cards)
+            memory = "" if held is None else labelled("job", f"{text.size(held)} a card")
+            return [
+                *others[:1],
+                *flowed(width, shares, "  "),
+                *others[1:],
+                *self._folded(),
+                *self._remarks(width),
+                memory,
+            ]
         figures, total = cards[0].figures, _total_bytes(cards[0])
         owner, used = _memory(cards[0])
-        memory = (labelled(owner, text.size_of(used, total)), labelled(owner, text.size(used)))
+        memory = first_that_fits(width, labelled(owner, text.size_of(used, total)), labelled(owner, text.size(used)))
         power = "" if figures.power_w is None else f"{figures.power_w:.0f} W"
-        facts = [first_that_fits(width, *memory), *_health(cards[0])[:1], power, *_health(cards[0])[1:]]
+        facts = [memory, *_health(cards[0])[:1], power, *_health(cards[0])[1:]]
         return [*others[:1], *self._remarks(width), *facts, *others[1:], *self._folded()]
 
     def details(self, width: int, rows: int) -> list[str]:
@@ -90,7 +99,7 @@ class GpuSubject(Subject):
         elif len(cards) + bool(others) <= rows:
             lines = [_card_line(width, card) for card in cards]
         else:
-            return flowed(width, self.notes(width))
+            lines = flowed(width, [_card_line((width - 2) // 2, card) for card in cards], "  ")
         lines += others + self._remarks(width)
         if len(lines) > rows:
             return flowed(width, self.notes(width))
@@ -196,7 +205,7 @@ def _card_line(width: int, card: Card) -> str:
     if figures.power_w is not None:
         parts.append(f"{figures.power_w:3.0f} W")
     label = f"{MUTED}{card.gpu.device.index:<2}"
-    words = joined(width - 8, parts, " ")
+    words = joined(max(width - 8, 5), parts, " ")
     return label + meter(width - 2 - measure(words), (figures.job_percent or 0) / 100, GPU.line) + words
 
 

@@ -15,6 +15,7 @@ from dstop.ui.subjects.subject import Plot, Subject, decimal_top
 
 _SOURCES = {"tmux": "tmux pane", "screen": "GNU screen", "events": "event files", "run": "dstop run"}
 _LONGEST_SOURCE = 28
+_LOWEST_WITH_NUMBERS = 3
 _NARROWEST_EPOCH = 8  # cells between the boundaries that are drawn
 
 
@@ -56,7 +57,9 @@ class StepsSubject(Subject):
         chart.dashes(reference, OTHER.line)
         return [Plot(chart, rows, f"{top / 1000:g}k" if top >= 1000 else f"{top:g}")]
 
-    def marks(self) -> list[tuple[int, str]]:
+    def marks(self, rows: int) -> list[tuple[int, str]]:
+        if rows < _LOWEST_WITH_NUMBERS:
+            return []
         return [(column + 1, f"{MUTED}{epoch}") for column, epoch in boundaries(self.scene) if epoch is not None]
 
     def notes(self, width: int) -> list[str]:

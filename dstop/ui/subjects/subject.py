@@ -57,7 +57,7 @@ class Subject:
         """Charts that fill these rows between them."""
         raise NotImplementedError
 
-    def marks(self) -> list[tuple[int, str]]:
+    def marks(self, rows: int) -> list[tuple[int, str]]:
         """What to write over the chart's top row, by column."""
         return []
 
