@@ -26,6 +26,7 @@ class Recorder:
         for frame in self._encoder.encode(records):
             if self._last and frame.part is not self._last.part:
                 self._end_part()
+                self._flush()
                 self._skipping = len(self._unwritten) > MOST_UNWRITTEN_BYTES
                 self._has_gap |= self._skipping
             if not self._skipping:

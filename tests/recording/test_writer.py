@@ -75,6 +75,12 @@ def test_a_start_that_fails_leaves_no_file():
     assert os.listdir() == []
 
 
+def test_a_huge_batch_is_not_taken_for_a_full_disk(monkeypatch):
+    monkeypatch.setattr(writer, "MOST_UNWRITTEN_BYTES", 1000)
+    run = SimulatedRun(400)
+    assert samples_in(record_to("run.gz", [list(run)])) == of_type(Sample, run)
+
+
 def record_through_a_full_disk(run):
     ticks, recorder = list(run.ticks()), Recorder("run.gz", "job")
     with files_limited_to(3000):
