@@ -145,7 +145,7 @@ class Diagnosis:
         if episodes is None:
             return
         # A kill is explained anew when the kernel's line follows it; the first explanation then never held.
-        if streak.first_t == timeline.t and episodes.kept[-1].t == streak.onset:
+        if streak.active and streak.first_t == timeline.t and episodes.kept[-1].t == streak.onset:
             episodes.withdraw()
             if not episodes.kept:
                 del self._episodes[finding_id]

@@ -1,6 +1,7 @@
 import pytest
 
 from dstop.analysis import Analysis
+from dstop.records.facts import ProcessEnd
 from dstop.records.progress import Progress, ProgressSource
 from tests.support.findings import first_raised, found, warnings
 from tests.support.synthetic import HEALTHY, MIB, SimulatedRun
@@ -142,6 +143,13 @@ def test_a_log_alone_shows_slow_epochs(seconds, words, active):
     finding = found(logged(*epochs(*seconds)), "slow-epoch")
     assert words in finding.summary
     assert finding.active == active
+
+
+def test_a_slow_last_epoch_is_kept_when_the_job_ends_with_it():
+    analysis = on_cpu(3, speed=0).analyse()
+    analysis.add([*epochs(120, 500), ProcessEnd(4, 14857, code=0)])
+    analysis.finish()
+    assert not found(analysis, "slow-epoch").active
 
 
 @pytest.mark.parametrize("seconds", [(580, 120, 121), (2, 7, 3), (600, 700, 640)])

@@ -23,7 +23,7 @@ class LossNotFinite(Rule):
     def __init__(self) -> None:
         self._finished = FinishedPhases()
         self._broken: dict[str, Phase] = {}  # by kind, the first of the phases that have ended broken in a row
-        self._last_broken: Phase | None = None
+        self._said = False
         self._files: list[str] = []
 
     def read_line(self, line: str, timeline: Timeline) -> None:
@@ -41,11 +41,11 @@ class LossNotFinite(Rule):
             elif phase.loss is not None:
                 mended = self._broken.pop(phase.kind, mended)
         current = timeline.epochs.current
-        if self._broken or (current and _is_broken(current)):
-            self._last_broken = next(iter(self._broken.values()), current)
-            return (self._describe(self._last_broken, None),) if self._last_broken else ()
+        if broken := next(iter(self._broken.values()), current if current and _is_broken(current) else None):
+            self._said = True
+            return (self._describe(broken, None),)
         # It came and went before the watch, or between two looks.
-        return (self._describe(mended, timeline.t),) if mended and not self._last_broken else ()
+        return (self._describe(mended, timeline.t),) if mended and not self._said else ()
 
     def _describe(self, phase: Phase, until: float | None) -> Finding:
         word = "infinite" if phase.loss is not None and math.isinf(phase.loss) else "NaN"
