@@ -19,8 +19,7 @@ from dstop.cli.main import main
 from dstop.records import Record
 from tests.support.recordings import run_with_every_record_type, text_of
 
-FOUND_FAULTS = ()
-SEEDS = sorted({*range(int(os.environ.get("DSTOP_FUZZ_SEEDS", "20"))), *FOUND_FAULTS})
+SEEDS = range(int(os.environ.get("DSTOP_FUZZ_SEEDS", "20")))
 
 TYPES = {kind.tag: kind for kind in inspect.type_info(Record).types}
 HEADER = b'{"type":"dstop-recording","version":1}'
