@@ -1,5 +1,6 @@
 """The list that bare `dstop` offers when it finds several jobs."""
 
+import os
 from typing import TYPE_CHECKING, ClassVar
 
 from textual import events
@@ -78,7 +79,9 @@ class Chooser(Screen[None], inherit_bindings=False):
                 1, y, f"{STEPS.title}▸ {lines[place].replace(PLAIN, STEPS.title)}" if chosen else f"  {lines[place]}"
             )
             if command_width >= _NARROWEST_COMMAND:
-                command = text.printable(" ".join(self._candidates[place].command))
+                # Jobs differ in their arguments, which the program's folder would push out of sight.
+                words = self._candidates[place].command
+                command = text.printable(" ".join([*map(os.path.basename, words[:1]), *words[1:]]))
                 canvas.write(command_x, y, MUTED + clipped(command_width, command))
         keys = joined(canvas.width - 2, (f"{STRONG}{key} {MUTED}{action}" for key, action in _KEYS), "  ")
         canvas.write(1, canvas.height - 1, keys)

@@ -124,6 +124,13 @@ def test_the_screen_stays_when_the_job_ends():
     assert "⣿" * 20 in screen
 
 
+def test_numbers_of_short_epochs_do_not_run_together():
+    screen = screen_of(SimulatedRun(12, steps_per_epoch=1, validation_steps=0), (80, 24))
+    top_row = screen.partition("Steps")[2].splitlines()[1][8:49]
+    assert all(int(number) < 12 for number in re.findall(r"\d+", top_row)), screen
+    assert "┊" in screen
+
+
 def test_a_gap_is_drawn_as_a_gap():
     records = [record for record in SimulatedRun(300) if not 100 < (record.t or 0) < 200]
     memory = screen_of(records).partition("Memory")[2].partition("Steps")[0]
@@ -219,7 +226,10 @@ def test_samples_with_absurd_figures_do_no_harm():
 
 @pytest.mark.parametrize(("keys", "chosen"), [(["enter"], 100), (["up", "enter"], 129), (["down", "q"], None)])
 def test_the_list_of_jobs(keys, chosen):
-    jobs = [Candidate(100 + n, AWKWARD, ("python", f"train{n}.py"), "ada", 4000.0, 2.5, 2**31) for n in range(30)]
+    jobs = [
+        Candidate(100 + n, AWKWARD, ("/opt/env/bin/python", f"train{n}.py"), "ada", 4000.0, 2.5, 2**31)
+        for n in range(30)
+    ]
     with Session(Chooser(jobs, Look()), (100, 12)) as session:
         assert re.search(
             rf"▸ 100 +{re.escape(AWKWARD_SHOWN)} +ada +1h 7m +2.5 +2.0 GiB +python train0.py", session.text()

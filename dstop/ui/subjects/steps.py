@@ -60,7 +60,12 @@ class StepsSubject(Subject):
     def marks(self, rows: int) -> list[tuple[int, str]]:
         if rows < _LOWEST_WITH_NUMBERS:
             return []
-        return [(column + 1, f"{MUTED}{epoch}") for column, epoch in boundaries(self.scene) if epoch is not None]
+        marks, free = [], 0
+        for column, epoch in boundaries(self.scene):
+            if epoch is not None and column >= free:  # two numbers that touch would read as one
+                marks.append((column + 1, f"{MUTED}{epoch}"))
+                free = column + 1 + len(str(epoch))
+        return marks
 
     def notes(self, width: int) -> list[str]:
         loss, *rest = self._losses()
@@ -119,7 +124,8 @@ def boundaries(scene: Scene) -> list[tuple[int, int | None]]:
 
     def work_out() -> list[tuple[int, int | None]]:
         first, last = bisect_left(starts, (window.begin,)), bisect_left(starts, (window.end,))
-        crowding = (last - first) * _NARROWEST_EPOCH / window.cells
+        covered = (starts[last - 1][0] - starts[first][0]) / window.cell_s if last > first else 0
+        crowding = (last - first - 1) * _NARROWEST_EPOCH / max(covered, 1)
         every = 1 if crowding <= 1 else 2 ** math.ceil(math.log2(crowding))
         kept = starts[first + -first % every : last : every]
         columns = {window.column(t): epoch for t, epoch in kept}
