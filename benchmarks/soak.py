@@ -58,7 +58,10 @@ def main():
     parser.add_argument("--minutes", type=int, default=30)
     parser.add_argument("--keep", type=Path, metavar="FILE", help="keep the recording")
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, closing(Tmux(Path(folder) / "tmux")) as tmux:
+    with (
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
+        closing(Tmux(Path(folder) / "tmux")) as tmux,
+    ):
         recording = soak(Path(folder), tmux, options.minutes)
         if options.keep:
             options.keep.write_bytes(recording.read_bytes())

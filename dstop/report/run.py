@@ -83,7 +83,8 @@ def _gpu_parts(card: Gpu) -> Iterator[str]:
     if job_percent is not None or latest.job_memory_bytes:
         held = f" with {text.size(latest.job_memory_bytes)}" if latest.job_memory_bytes else ""
         yield f"job {text.percent(job_percent)}{held}{' (inferred)' if card.basis == 'inferred' else ''}"
-    yield f"card {text.percent(card_percent)} with {text.size_of(latest.memory_used_bytes, total_kib and total_kib * KIB)}"
+    in_use = text.size_of(latest.memory_used_bytes, total_kib and total_kib * KIB)
+    yield f"card {text.percent(card_percent)} with {in_use}"
     for other in card.others[:3]:
         held = f" with {text.size(other.memory_kib * KIB)}" if other.memory_kib else ""
         yield f"{other.name or f'pid {other.pid}'} {text.percent(other.percent)}{held}"
