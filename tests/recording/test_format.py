@@ -89,7 +89,7 @@ def test_an_unpacked_and_reformatted_recording_opens(data, pack):
     assert read(changed)[0] == read(data)[0]
 
 
-@pytest.mark.parametrize("head", [b"", b"Epoch 1\n", b'{"loss": 1}\n', gzip.compress(b"Epoch 1\n"), b"\x1f\x8b\xff"])
+@pytest.mark.parametrize("head", [b"", b"Epoch 1\n", b'{"loss": 1}\n', gzip.compress(b"Epoch 1\n", mtime=0), b"\x1f\x8b\xff"])
 def test_other_files_are_not_taken_for_recordings(head):
     assert not is_recording(head)
 
