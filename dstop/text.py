@@ -2,6 +2,7 @@
 
 import math
 import re
+from signal import Signals
 
 UNKNOWN = "–"
 
@@ -97,6 +98,14 @@ def cores(value: float | None) -> str:
 def count(number: int, noun: str, plural: str | None = None) -> str:
     """1 spike, 3 spikes."""
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def signal_name(number: int) -> str:
+    """SIGKILL, or SIG35 for one without a name."""
+    try:
+        return Signals(number).name
+    except ValueError:
+        return f"SIG{number}"
 
 
 def to_ascii(text: str) -> str:

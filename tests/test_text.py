@@ -22,6 +22,8 @@ from dstop import text
         (text.loss(54.739649), "54.74"),
         (text.loss(float("nan")), "nan"),
         (text.percent(None), "–"),
+        (text.signal_name(9), "SIGKILL"),
+        (text.signal_name(35), "SIG35"),
         (text.to_ascii("✖ 6.1× slower · 語"), "X 6.1x slower - ?"),
         (text.printable("a\x1b[31m) (b\x1b]0;title\x07\n\x9b\u202e"), "a) (b ??"),
     ],
