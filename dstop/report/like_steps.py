@@ -40,8 +40,9 @@ def like_stretches(a: Timeline, b: Timeline) -> tuple[Stretch, Stretch]:
 
 
 def _samples_per_step(timeline: Timeline) -> int | None:
-    plan = timeline.epochs.plan
-    return plan.batch_size * max(1, len(timeline.gpus.used)) if plan and plan.batch_size else None
+    epochs = timeline.epochs
+    newest = next((phase for phase in reversed(epochs.phases) if phase.kind == "train"), None)
+    return epochs.samples_per_step(newest) if newest else None
 
 
 def _paired_phases(a: Timeline, b: Timeline) -> list[tuple[Phase, Phase]]:

@@ -2,7 +2,7 @@ import pytest
 from msgspec.structs import replace
 
 from dstop.records.gpu import GpuInventory
-from dstop.records.progress import Plan
+from dstop.records.progress import Plan, Progress
 from tests.support.cli import DATA, dstop, dstop_json
 from tests.support.reports import record
 from tests.support.synthetic import GIB, SimulatedRun
@@ -43,6 +43,20 @@ def test_a_larger_batch_wins_by_samples_although_it_takes_fewer_steps(tmp_path):
     assert found["samples_per_s"]["ratio"] == pytest.approx(1.5, rel=0.05)
     assert "as fast as A" in verdict
     assert found["train_batch_size"].items() >= {"kind": "flag", "a": "24", "b": "48"}.items()
+
+
+def test_a_trainer_that_counts_samples_is_not_multiplied_by_its_batch_size(tmp_path):
+    a, b = (changed(SimulatedRun(300, seed=seed), Progress, in_samples=True) for seed in (0, 1))
+    _, found = differences(tmp_path, a, changed(b, Plan, batch_size=48))
+    assert found["samples_per_s"]["a"] == found["steps_per_s"]["a"]
+    assert found["samples_per_s"]["ratio"] == pytest.approx(1, abs=0.05)
+
+
+def test_a_card_that_is_only_held_adds_no_samples(tmp_path):
+    one_batch_a_step = changed(SimulatedRun(300, gpus=2), Plan, train_rows=240 * 24)
+    _, found = differences(tmp_path, one_batch_a_step, SimulatedRun(300, gpus=1))
+    assert found["samples_per_s"]["a"] == pytest.approx(24 * found["steps_per_s"]["a"], rel=0.001)
+    assert found["samples_per_s"]["ratio"] == pytest.approx(1, abs=0.05)
 
 
 def test_logs_can_be_compared(tmp_path):
