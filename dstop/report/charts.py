@@ -12,9 +12,11 @@ from dstop.timeline.history import MAX, MEAN, History
 from dstop.timeline.timeline import Timeline
 
 BUCKETS = 460
-_TICK_STEPS_S = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200, 86400)
+_DAY_S = 86400
+_TICK_STEPS_S = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200, _DAY_S)
 _MOST_TICKS = 9
 _MOST_EPOCH_MARKS = 14
+_MOST_FINDING_LABELS = 7
 
 
 def render_charts(analysis: Analysis) -> str:
@@ -77,9 +79,7 @@ class _TimeCharts:
         plot.line(rate, "job")
         self._mark(plot)
         began, duration = self._timeline.began_t, self._timeline.duration_s
-        step = next(
-            (s for s in _TICK_STEPS_S if duration / s <= _MOST_TICKS), 86400 * round_up(duration / 86400 / _MOST_TICKS)
-        )
+        step = _tick_step_s(duration)
         plot.axis([(began + n * step, text.clock(n * step)) for n in range(int(duration / step) + 1)])
         return plot.render("Steps per second", [("job", "the job"), ("reference", "the best epoch at the same step")])
 
@@ -94,22 +94,38 @@ class _TimeCharts:
         ]
 
     def _mark(self, plot: Plot, *, label_epochs: bool = False, label_findings: bool = False) -> None:
+        self._mark_epochs(plot, label_epochs)
+        self._mark_findings(plot, label_findings)
+
+    def _mark_epochs(self, plot: Plot, with_labels: bool) -> None:
         timeline = self._timeline
         free_from = timeline.began_t
         for phase in timeline.epochs.phases:
             if phase.kind == "train" and phase.epoch is not None and phase.began_t is not None:
                 at = max(phase.began_t, timeline.began_t)
                 if at >= free_from and (phase.ended_t is None or phase.ended_t > timeline.began_t):
-                    plot.rule(at, "epoch", f"epoch {phase.epoch}" if label_epochs else "")
+                    plot.rule(at, "epoch", f"epoch {phase.epoch}" if with_labels else "")
                     free_from = at + timeline.duration_s / _MOST_EPOCH_MARKS
 
+    def _mark_findings(self, plot: Plot, with_labels: bool) -> None:
+        """The worst come first, so where labels would collide, theirs stay."""
+        timeline = self._timeline
+        label_width_s = timeline.duration_s / _MOST_FINDING_LABELS
         labelled: list[float] = []
         for finding in self._diagnosis.findings:
-            if finding.severity != "info":
-                has_room = label_findings and all(abs(finding.t - t) > timeline.duration_s / 7 for t in labelled)
-                labelled += [finding.t] * has_room
-                plot.band(finding.t, finding.until or timeline.t, f"finding {finding.severity}", finding.summary)
-                plot.rule(finding.t, finding.severity, f"{MARKS[finding.severity]} {finding.id}" if has_room else "")
+            if finding.severity == "info":
+                continue
+            label = ""
+            if with_labels and all(abs(finding.t - t) > label_width_s for t in labelled):
+                label = f"{MARKS[finding.severity]} {finding.id}"
+                labelled.append(finding.t)
+            plot.band(finding.t, finding.until or timeline.t, f"finding {finding.severity}", finding.summary)
+            plot.rule(finding.t, finding.severity, label)
+
+
+def _tick_step_s(duration_s: float) -> float:
+    wide_enough = (step for step in _TICK_STEPS_S if duration_s / step <= _MOST_TICKS)
+    return next(wide_enough, _DAY_S * round_up(duration_s / _DAY_S / _MOST_TICKS))
 
 
 def _mean(series: Sequence[list[Point]]) -> list[Point]:

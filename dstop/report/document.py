@@ -54,9 +54,9 @@ def finding_document(finding: Finding, timeline: Timeline) -> Document:
 
 def figure(value: float | None) -> float | None:
     """Without the digits that only come from binary fractions."""
-    return (
-        None if value is None or not math.isfinite(value) else float(f"{value:.6g}" if value < 1e3 else f"{value:.3f}")
-    )
+    if value is None or not math.isfinite(value):
+        return None
+    return float(f"{value:.6g}" if value < 1e3 else f"{value:.3f}")
 
 
 def whole(value: float | None) -> int | None:

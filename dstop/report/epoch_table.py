@@ -10,7 +10,9 @@ MARKED_RATIO = 1.5
 
 
 def _steps(phase: Phase | None) -> str:
-    return text.UNKNOWN if phase is None or phase.steps is None else f"{'~' * phase.estimated}{phase.steps}"
+    if phase is None or phase.steps is None:
+        return text.UNKNOWN
+    return f"~{phase.steps}" if phase.estimated else str(phase.steps)
 
 
 def _time(phase: Phase | None) -> str:
@@ -30,7 +32,8 @@ def _ratio(slowdown: Slowdown | None) -> str:
         return text.UNKNOWN
     if slowdown.ratio <= 1:
         return "best"
-    return f"{'▲ ' * (slowdown.ratio >= MARKED_RATIO)}{slowdown.ratio:.1f}×"
+    mark = "▲ " if slowdown.ratio >= MARKED_RATIO else ""
+    return f"{mark}{slowdown.ratio:.1f}×"
 
 
 def _epoch(row: EpochRow) -> str:

@@ -30,7 +30,8 @@ def render_html(page: Page) -> str:
     sections = []
     for section in page.sections:
         if body := "".join(map(_block, section.blocks)):
-            sections.append(f"<section>{f'<h2>{safe(section.title)}</h2>' if section.title else ''}{body}</section>")
+            heading = f"<h2>{safe(section.title)}</h2>" if section.title else ""
+            sections.append(f"<section>{heading}{body}</section>")
     document = _TEMPLATE.format(
         title=safe(page.title),
         subtitle=safe(page.subtitle),
@@ -46,7 +47,8 @@ def _block(block: Block) -> str:
         case Statement():
             return _statement(block)
         case Fields() if block.rows:
-            return f"<dl>{''.join(f'<dt>{safe(name)}</dt><dd>{safe(value)}</dd>' for name, value in block.rows)}</dl>"
+            pairs = "".join(f"<dt>{safe(name)}</dt><dd>{safe(value)}</dd>" for name, value in block.rows)
+            return f"<dl>{pairs}</dl>"
         case Table():
             return _table(block)
         case Verbatim() if block.lines:
@@ -61,7 +63,8 @@ def _statement(statement: Statement) -> str:
     if statement.label:
         parts.append(f'<p class="label">{safe(statement.label)}</p>')
     if statement.evidence:
-        parts.append(f"<ul>{''.join(f'<li>{safe(evidence)}</li>' for evidence in statement.evidence)}</ul>")
+        items = "".join(f"<li>{safe(evidence)}</li>" for evidence in statement.evidence)
+        parts.append(f"<ul>{items}</ul>")
     if statement.advice:
         advice = (f"<code>{safe(part)}</code>" if typed else safe(part) for part, typed in statement.advice_parts())
         parts.append(f"<p><b>Next:</b> {''.join(advice)}</p>")

@@ -29,16 +29,20 @@ def _block(block: Block) -> str | None:
         case Fields():
             return "\n".join(f"- **{_inline(name)}:** {_inline(value)}" for name, value in block.rows)
         case Table():
-            cells = [[_inline(cell).replace("|", "\\|") for cell in row] for row in (block.headings, *block.rows)]
-            headings, *rows = aligned_rows(Table(cells[0], cells[1:], block.text_columns))
-            rule = ["-" * max(3, len(cell)) for cell in headings]
-            rule = [dashes if n < block.text_columns else dashes[1:] + ":" for n, dashes in enumerate(rule)]
-            return "\n".join(f"| {' | '.join(row)} |" for row in (headings, rule, *rows))
+            return _table(block)
         case Verbatim() if block.lines:
             lines = [printable(line) for line in block.lines]
             fence = _backticks(lines, shortest=3)
             return "\n".join([f"{fence}text", *lines, fence])
     return None
+
+
+def _table(table: Table) -> str:
+    cells = [[_inline(cell).replace("|", "\\|") for cell in row] for row in (table.headings, *table.rows)]
+    headings, *rows = aligned_rows(Table(cells[0], cells[1:], table.text_columns))
+    rule = ["-" * max(3, len(cell)) for cell in headings]
+    rule = [dashes if n < table.text_columns else dashes[1:] + ":" for n, dashes in enumerate(rule)]
+    return "\n".join(f"| {' | '.join(row)} |" for row in (headings, rule, *rows))
 
 
 def _statement(statement: Statement) -> str:
@@ -63,7 +67,9 @@ def _join_spans(parts: Iterable[str]) -> str:
     """Code spans that touch would merge their backticks, and their contents would be markup again."""
     joined = ""
     for part in parts:
-        joined += " " * (joined.endswith("`") and part.startswith("`")) + part
+        if joined.endswith("`") and part.startswith("`"):
+            joined += " "
+        joined += part
     return joined
 
 

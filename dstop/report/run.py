@@ -16,10 +16,13 @@ from dstop.report.verdict import caveats, verdict
 from dstop.timeline.epochs import Epochs
 from dstop.timeline.figures import KIB
 from dstop.timeline.gpus import Gpu
+from dstop.timeline.phase import Phase
 from dstop.timeline.timeline import Timeline
 
 LAST_LINES = 12
-LAST_UNIX_TIME = 2**35
+LONGEST_LINE = 400
+MOST_OTHER_PROGRAMS = 3
+LAST_UNIX_TIME = 2**35  # a recording may claim a time that no date can show
 Field = tuple[str, str]
 
 
@@ -31,7 +34,7 @@ def run_page(source: Source) -> Page:
         Section(None, [Fields([*_gpus(timeline), *_cpu(analysis), *_memory(analysis), *_steps(timeline.epochs)])]),
         Section(None, [Charts(analysis)]),
         Section("Findings", findings),
-        Section("Epochs", _epochs(timeline.epochs)),
+        Section("Epochs", [*_epoch_table(timeline.epochs), Fields(_test_phases(timeline.epochs))]),
         Section("Processes", _processes(timeline)),
         Section("Last output", [Verbatim(_last_output(analysis))]),
         Section("Environment", [Fields([*_command(timeline), *environment(timeline).items()])]),
@@ -85,7 +88,7 @@ def _gpu_parts(card: Gpu) -> Iterator[str]:
         yield f"job {text.percent(job_percent)}{held}{' (inferred)' if card.basis == 'inferred' else ''}"
     in_use = text.size_of(latest.memory_used_bytes, total_kib and total_kib * KIB)
     yield f"card {text.percent(card_percent)} with {in_use}"
-    for other in card.others[:3]:
+    for other in card.others[:MOST_OTHER_PROGRAMS]:
         held = f" with {text.size(other.memory_kib * KIB)}" if other.memory_kib else ""
         yield f"{other.name or f'pid {other.pid}'} {text.percent(other.percent)}{held}"
     if reading and reading.note:
@@ -148,20 +151,27 @@ def _steps(epochs: Epochs) -> Iterator[Field]:
     yield "Steps", " · ".join(parts)
 
 
-def _epochs(epochs: Epochs) -> list[Block]:
-    blocks: list[Block] = []
-    if rows := [row for row in epochs.rows() if row.train or row.validation]:
-        columns = [(heading, [cell(row) for row in rows]) for heading, cell in COLUMNS]
-        filled = [(heading, cells) for heading, cells in columns if set(cells) != {text.UNKNOWN}] or columns[:2]
-        blocks.append(Table([heading for heading, _ in filled], list(zip(*(c for _, c in filled), strict=True))))
-    tests = []
-    for phase in epochs.phases:
-        if phase.kind == "test":
-            parts = [text.count(phase.steps, "step")] if phase.steps is not None else []
-            parts += [text.clock(phase.elapsed_s)] if phase.elapsed_s is not None else []
-            parts += [f"loss {text.loss(phase.loss)}"] if phase.loss is not None else []
-            tests.append(("test", " · ".join(parts) or "started"))
-    return [*blocks, Fields(tests)]
+def _epoch_table(epochs: Epochs) -> list[Block]:
+    """A column in which nothing is known is left out."""
+    rows = [row for row in epochs.rows() if row.train or row.validation]
+    if not rows:
+        return []
+    filled = [(heading, cell) for heading, cell in COLUMNS if any(cell(row) != text.UNKNOWN for row in rows)]
+    columns = filled or COLUMNS[:2]
+    return [Table([heading for heading, _ in columns], [[cell(row) for _, cell in columns] for row in rows])]
+
+
+def _test_phases(epochs: Epochs) -> list[Field]:
+    return [("test", " · ".join(_test_parts(phase)) or "started") for phase in epochs.phases if phase.kind == "test"]
+
+
+def _test_parts(phase: Phase) -> Iterator[str]:
+    if phase.steps is not None:
+        yield text.count(phase.steps, "step")
+    if phase.elapsed_s is not None:
+        yield text.clock(phase.elapsed_s)
+    if phase.loss is not None:
+        yield f"loss {text.loss(phase.loss)}"
 
 
 def _processes(timeline: Timeline) -> list[Block]:
@@ -191,7 +201,7 @@ def _last_output(analysis: Analysis) -> list[str]:
     timeline = analysis.timeline
     if timeline.end is None and all(finding.severity == "info" for finding in analysis.diagnosis.findings):
         return []
-    return [text.shorten(line.text, 400) for line in list(timeline.output)[-LAST_LINES:]]
+    return [text.shorten(line.text, LONGEST_LINE) for line in list(timeline.output)[-LAST_LINES:]]
 
 
 def _command(timeline: Timeline) -> Iterator[Field]:

@@ -67,7 +67,9 @@ class SampleTable:
 
 
 def _cell(value: float | None) -> str:
-    return "" if value is None else f"{value:.0f}" if value >= 1e5 else f"{value:.6g}"
+    if value is None:
+        return ""
+    return f"{value:.0f}" if value >= 1e5 else f"{value:.6g}"
 
 
 def _as_text(text: str) -> str:
