@@ -55,12 +55,16 @@ def _gpus(gpus: Gpus) -> Named:
 
 def _machine(facts: Facts, timeline: Timeline) -> Named:
     host, sample = facts.host, timeline.sample
+    ram = swap = None
+    if sample:
+        ram = text.size(sample.host.memory_total_kib * KIB)
+        swap = text.size(sample.host.swap_total_kib * KIB) if sample.host.swap_total_kib else "none"
     return {
         "system": host.distribution,
         "kernel": host.kernel,
         "CPU": ", ".join(filter(None, [host.cpu_model, text.count(host.cores, "core")])),
-        "RAM": text.size(sample.host.memory_total_kib * KIB) if sample else None,
-        "swap": text.size(sample.host.swap_total_kib * KIB) if sample and sample.host.swap_total_kib else "none",
+        "RAM": ram,
+        "swap": swap,
         "huge pages": ", ".join(f"{name}={value}" for name, value in host.huge_pages.items()) or None,
         **host.settings,
     }

@@ -3,6 +3,7 @@ from msgspec.structs import replace
 
 from dstop.records.gpu import GpuInventory
 from dstop.records.progress import Plan, Progress
+from dstop.records.sample import Sample
 from tests.support.cli import DATA, dstop, dstop_json
 from tests.support.reports import record
 from tests.support.synthetic import GIB, SimulatedRun
@@ -57,6 +58,12 @@ def test_a_card_that_is_only_held_adds_no_samples(tmp_path):
     _, found = differences(tmp_path, one_batch_a_step, SimulatedRun(300, gpus=1))
     assert found["samples_per_s"]["a"] == pytest.approx(24 * found["steps_per_s"]["a"], rel=0.001)
     assert found["samples_per_s"]["ratio"] == pytest.approx(1, abs=0.05)
+
+
+def test_swap_that_was_never_read_is_not_called_none(tmp_path):
+    unsampled = (item for item in SimulatedRun(10) if not isinstance(item, Sample))
+    _, found = differences(tmp_path, unsampled, SimulatedRun(10, swap_total_kib=0))
+    assert (found["swap"]["a"], found["swap"]["b"]) == (None, "none")
 
 
 def test_logs_can_be_compared(tmp_path):
