@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from dstop import text
 from dstop.diagnose.rules.clues.classify import Clue
 from dstop.diagnose.rules.clues.kind import Kind
-from dstop.diagnose.thresholds import ending as limits
+from dstop.diagnose.thresholds import ending
 from dstop.timeline.phase import Phase
 from dstop.timeline.timeline import Timeline
 
@@ -45,9 +45,9 @@ class Sighting(NamedTuple):
         return _TRAINER_NAME.search(self.details.get("name", "")) is not None
 
     def stands(self, timeline: Timeline) -> bool:
-        if self.origin == "history" and timeline.end and timeline.duration_s > limits.SHORT_WATCH_S:
+        if self.origin == "history" and timeline.end and timeline.duration_s > ending.SHORT_WATCH_S:
             return False
-        if self.origin == "live" and timeline.end and timeline.t - self.t > limits.LAST_WORDS_S:
+        if self.origin == "live" and timeline.end and timeline.t - self.t > ending.LAST_WORDS_S:
             return False
         return not self.outlived(timeline)
 
@@ -58,7 +58,7 @@ class Sighting(NamedTuple):
             return phase is not None
         if phase is self.phase and phase.steps == self.steps:
             return False
-        grace_s = limits.NOTICE_S if self.kind in _SCHEDULER_KINDS else limits.REDRAW_S
+        grace_s = ending.NOTICE_S if self.kind in _SCHEDULER_KINDS else ending.REDRAW_S
         if phase is self.phase and phase.elapsed_s is not None and self.elapsed_s is not None:
             return not 0 <= phase.elapsed_s - self.elapsed_s <= grace_s
         if self.kind in _SCHEDULER_KINDS and self.origin == "live":
@@ -117,9 +117,9 @@ class Heard:
             # Status 0 may be that of `tee`, or of a script that went on.
             is_last = bool(timeline.output) and timeline.output[-1].text == error.line
             return error if timeline.end.code != 0 or is_last else None
-        user_cores = timeline.mean("user_cores", limits.HUNG_AFTER_ERROR_S)
-        waited = error.origin == "history" or timeline.t - error.t >= limits.HUNG_AFTER_ERROR_S
-        return error if waited and user_cores is not None and user_cores < limits.IDLE_CORES else None
+        user_cores = timeline.mean("user_cores", ending.HUNG_AFTER_ERROR_S)
+        waited = error.origin == "history" or timeline.t - error.t >= ending.HUNG_AFTER_ERROR_S
+        return error if waited and user_cores is not None and user_cores < ending.IDLE_CORES else None
 
 
 def _is_other_job(sighting: Sighting, timeline: Timeline) -> bool:

@@ -5,7 +5,7 @@ from dstop.diagnose.rules.ending.crashed import CRASH_SIGNALS
 from dstop.diagnose.rules.ending.exit import Exit, signal_in
 from dstop.diagnose.rules.ending.oom_killed import ASK_KERNEL_LOG
 from dstop.diagnose.rules.scene import last_memory
-from dstop.diagnose.thresholds.ending import OOM_REPORT_LAG_S
+from dstop.diagnose.thresholds import ending
 from dstop.records.finding import Finding
 
 _WORKER_WORDS = ("DataLoader worker", "local_rank", "ProcessExitedException")
@@ -53,6 +53,6 @@ def _counters_rule_out_oom(end: Exit) -> bool:
     last, timeline = end.timeline.end, end.timeline
     if last is None or timeline.sample is None or end.status_signal is None:
         return False
-    if end.oom_kill_t is not None and timeline.t - end.oom_kill_t <= OOM_REPORT_LAG_S:
+    if end.oom_kill_t is not None and timeline.t - end.oom_kill_t <= ending.OOM_REPORT_LAG_S:
         return False
     return last.host_oom_kills is not None and last.host_oom_kills == timeline.sample.host.oom_kills

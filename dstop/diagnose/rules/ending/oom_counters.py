@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from dstop.diagnose.thresholds import ending as limits
+from dstop.diagnose.thresholds import ending
 from dstop.records.facts import ProcessEnd
 from dstop.records.sample import Sample
 from dstop.timeline.figures import KIB, Figures
@@ -70,10 +70,10 @@ def limit_binds(figures: Figures, sample: Sample | None) -> bool:
 
 def is_large(figures: Figures) -> bool:
     held = (figures.resident_bytes or 0) + (figures.job_swap_bytes or 0)
-    return bool(figures.limit_bytes) and held >= limits.LARGE_JOB_SHARE * (figures.limit_bytes or 0)
+    return bool(figures.limit_bytes) and held >= ending.LARGE_JOB_SHARE * (figures.limit_bytes or 0)
 
 
 def is_exhausted(figures: Figures, margin_bytes: float = 0) -> bool:
     if figures.headroom_bytes is None or not figures.limit_bytes:
         return False
-    return figures.headroom_bytes <= max(limits.EXHAUSTED_SHARE * figures.limit_bytes, margin_bytes)
+    return figures.headroom_bytes <= max(ending.EXHAUSTED_SHARE * figures.limit_bytes, margin_bytes)

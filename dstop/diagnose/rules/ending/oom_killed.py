@@ -11,7 +11,7 @@ from dstop.diagnose.rules.ending.exit import Exit
 from dstop.diagnose.rules.ending.oom_counters import OomCounters, Rise, is_exhausted, is_large, limit_binds
 from dstop.diagnose.rules.ending.oom_log import KernelLog
 from dstop.diagnose.rules.scene import last_memory
-from dstop.diagnose.thresholds import ending as limits
+from dstop.diagnose.thresholds import ending
 from dstop.records.finding import Finding
 from dstop.timeline.figures import KIB
 from dstop.timeline.timeline import Timeline
@@ -74,7 +74,7 @@ class OomKills:
                 return Proof(certain, rise.at_limit, f"Worker {worker.pid} died of SIGKILL. {evidence}", worker.t)
         # On old kernels a worker is often reaped before its status can be read.
         was_reported = end.signal == "SIGKILL" and end.status_signal is None
-        if _lost_a_worker(rise, timeline) or (was_reported and timeline.t - rise.t <= limits.OOM_REPORT_LAG_S):
+        if _lost_a_worker(rise, timeline) or (was_reported and timeline.t - rise.t <= ending.OOM_REPORT_LAG_S):
             return Proof(False, rise.at_limit, f"The job lost a process. {evidence}", rise.t)
         return None
 
@@ -83,12 +83,12 @@ class OomKills:
         timeline = end.timeline
         if self.counters.exist or timeline.end is None or not (_may_be_sigkill(end) or end.signal == "SIGKILL"):
             return None
-        step_s = max(timeline.interval_s, limits.LAST_MEMORY_S / 20)
+        step_s = max(timeline.interval_s, ending.LAST_MEMORY_S / 20)
         moments = (timeline.history.at(timeline.t - step * step_s) for step in range(20, 0, -1))
         last = [figures for figures in (*moments, timeline.latest) if figures and figures.headroom_bytes is not None]
         headrooms = [figures.headroom_bytes or 0 for figures in last]
         fall = max((earlier - later for earlier, later in pairwise(headrooms)), default=0)
-        if not any(is_large(figures) and is_exhausted(figures, limits.GROWTH_INTERVALS * fall) for figures in last):
+        if not any(is_large(figures) and is_exhausted(figures, ending.GROWTH_INTERVALS * fall) for figures in last):
             return None
         evidence = "Memory was all but used up, and this kernel does not count OOM kills."
         return Proof(False, limit_binds(timeline.latest, timeline.sample), evidence)
@@ -110,18 +110,18 @@ def _may_be_sigkill(end: Exit) -> bool:
 def _could_be_victim(rise: Rise, died_t: float, timeline: Timeline) -> bool:
     """A victim is gone within moments, or else is seen to lose its memory while it is torn down."""
     delay_s = died_t - rise.t
-    if abs(delay_s) <= max(limits.OOM_COUNTER_LEAD_S, timeline.interval_s):
+    if abs(delay_s) <= max(ending.OOM_COUNTER_LEAD_S, timeline.interval_s):
         return True
-    least = timeline.history.least("resident_bytes", rise.t, died_t) if 0 < delay_s <= limits.OOM_TEARDOWN_S else None
-    return least is not None and least < limits.TORN_DOWN_SHARE * (rise.before.resident_bytes or 0)
+    least = timeline.history.least("resident_bytes", rise.t, died_t) if 0 < delay_s <= ending.OOM_TEARDOWN_S else None
+    return least is not None and least < ending.TORN_DOWN_SHARE * (rise.before.resident_bytes or 0)
 
 
 def _lost_a_worker(rise: Rise, timeline: Timeline) -> bool:
-    before, after = rise.before, timeline.history.at(min(rise.t + limits.OOM_COUNTER_LEAD_S, timeline.t))
-    if after is None or not before.limit_bytes or (timeline.end and timeline.t - rise.t <= limits.OOM_COUNTER_LEAD_S):
+    before, after = rise.before, timeline.history.at(min(rise.t + ending.OOM_COUNTER_LEAD_S, timeline.t))
+    if after is None or not before.limit_bytes or (timeline.end and timeline.t - rise.t <= ending.OOM_COUNTER_LEAD_S):
         return False
     freed = (before.resident_bytes or 0) - (after.resident_bytes or 0)
-    return (before.processes or 0) > 1 and freed >= limits.LOST_WORKER_SHARE * before.limit_bytes
+    return (before.processes or 0) > 1 and freed >= ending.LOST_WORKER_SHARE * before.limit_bytes
 
 
 def _still_matters(proof: Proof, end: Exit) -> bool:
@@ -131,16 +131,16 @@ def _still_matters(proof: Proof, end: Exit) -> bool:
     timeline = end.timeline
     since_s = timeline.t - proof.worker_t
     if timeline.end is None:
-        return since_s <= limits.WORKER_OOM_SHOWN_S
+        return since_s <= ending.WORKER_OOM_SHOWN_S
     if end.code == 0:
-        return since_s <= limits.OOM_COUNTER_LEAD_S
-    trained_on = (timeline.epochs.advanced_t or 0) > proof.worker_t + limits.OOM_REPORT_LAG_S
-    return since_s <= limits.WORKER_OOM_SHOWN_S and not trained_on
+        return since_s <= ending.OOM_COUNTER_LEAD_S
+    trained_on = (timeline.epochs.advanced_t or 0) > proof.worker_t + ending.OOM_REPORT_LAG_S
+    return since_s <= ending.WORKER_OOM_SHOWN_S and not trained_on
 
 
 def _finding(proof: Proof, evidence: list[str], end: Exit) -> Finding:
     timeline = end.timeline
-    peak = timeline.history.greatest("resident_bytes", timeline.t - limits.OOM_TEARDOWN_S, timeline.t)
+    peak = timeline.history.greatest("resident_bytes", timeline.t - ending.OOM_TEARDOWN_S, timeline.t)
     held = max(proof.held_bytes or 0, peak or 0)
     why = "its memory limit was reached" if proof.at_limit else "the machine ran out of memory"
     if held and proof.worker_t is None:

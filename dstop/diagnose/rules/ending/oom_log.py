@@ -5,7 +5,7 @@ from typing import NamedTuple
 from dstop.diagnose.rules.clues.heard import Sighting
 from dstop.diagnose.rules.clues.kind import Kind
 from dstop.diagnose.rules.ending.exit import Exit
-from dstop.diagnose.thresholds import ending as limits
+from dstop.diagnose.thresholds import ending
 
 KEPT_KILLS = 256
 
@@ -47,7 +47,7 @@ class KernelLog:
     def blames_another(self, end: Exit, t: float) -> bool:
         """Whether the kills that were logged around `t` all hit other processes."""
         facts = end.timeline.facts
-        around = [k.line for k in self.kills if k.line.origin == "live" and abs(k.line.t - t) <= limits.OOM_TEARDOWN_S]
+        around = [k.line for k in self.kills if k.line.origin == "live" and abs(k.line.t - t) <= ending.OOM_TEARDOWN_S]
         if not around or facts is None or facts.job.in_container:
             return False
         return not any(line.pid in _job_pids(end) for line in around)
@@ -66,7 +66,7 @@ def _fits_status(kill: Kill, end: Exit) -> bool:
     last = end.timeline.end
     if last and last.pid == kill.line.pid:
         return end.status_signal == "SIGKILL" or (last.code is None and last.signal is None)
-    return kill.line.origin != "live" or end.timeline.t - kill.line.t <= limits.WORKER_OOM_SHOWN_S
+    return kill.line.origin != "live" or end.timeline.t - kill.line.t <= ending.WORKER_OOM_SHOWN_S
 
 
 def _fits_by_name(kill: Kill, end: Exit) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from dstop import text
 from dstop.diagnose.rules.advice import job_command
-from dstop.diagnose.thresholds import gpu as limits
+from dstop.diagnose.thresholds import gpu
 from dstop.records.gpu import GpuProcess
 from dstop.timeline.figures import KIB
 from dstop.timeline.gpus import Gpu
@@ -16,13 +16,13 @@ def readable_cards(timeline: Timeline) -> list[Gpu]:
     return list(timeline.gpus.cards.values()) if timeline.gpus.is_fresh(timeline.t) else []
 
 
-def recent(card: Gpu, field: str, timeline: Timeline, seconds: float = limits.SMOOTHING_S) -> float | None:
+def recent(card: Gpu, field: str, timeline: Timeline, seconds: float = gpu.SMOOTHING_S) -> float | None:
     return card.history.mean(field, timeline.t - max(seconds, 2 * timeline.interval_s), timeline.t)
 
 
 def computes_on(card: Gpu, timeline: Timeline) -> bool:
-    share = recent(card, "job_percent", timeline, limits.WORKING_WINDOW_S)
-    return share is not None and share >= limits.CERTAINLY_WORKING_PERCENT
+    share = recent(card, "job_percent", timeline, gpu.WORKING_WINDOW_S)
+    return share is not None and share >= gpu.CERTAINLY_WORKING_PERCENT
 
 
 def holds(card: Gpu, memory_bytes: float) -> bool:
@@ -36,10 +36,10 @@ def working_cards(timeline: Timeline) -> list[Gpu]:
 
 
 def _holds_a_model(card: Gpu, timeline: Timeline) -> bool:
-    if holds(card, limits.LARGEST_CONTEXT_BYTES):
+    if holds(card, gpu.LARGEST_CONTEXT_BYTES):
         return True
     needed = timeline.framework.needed if timeline.framework else ()
-    return holds(card, limits.BARE_CONTEXT_BYTES) and all(library.state != "missing" for library in needed)
+    return holds(card, gpu.BARE_CONTEXT_BYTES) and all(library.state != "missing" for library in needed)
 
 
 def free_cards(timeline: Timeline) -> list[Gpu]:
@@ -47,7 +47,7 @@ def free_cards(timeline: Timeline) -> list[Gpu]:
         percent, used = recent(card, "percent", timeline), card.latest.memory_used_bytes
         if percent is None or used is None or card.fault:
             return False
-        return percent < limits.IDLE_PERCENT and used < limits.LARGEST_CONTEXT_BYTES
+        return percent < gpu.IDLE_PERCENT and used < gpu.LARGEST_CONTEXT_BYTES
 
     return [card for card in readable_cards(timeline) if not card.used_by_job and is_free(card)]
 
@@ -61,7 +61,7 @@ def step_seconds(timeline: Timeline) -> float:
 def is_stepping(timeline: Timeline) -> bool:
     """A step was seen so lately that the job cannot be stalled or saving a checkpoint."""
     advanced_t = timeline.epochs.advanced_t
-    gap_s = max(limits.STEP_GAP_S, limits.STEP_GAP_STEPS * step_seconds(timeline), 2 * timeline.interval_s)
+    gap_s = max(gpu.STEP_GAP_S, gpu.STEP_GAP_STEPS * step_seconds(timeline), 2 * timeline.interval_s)
     return advanced_t is not None and timeline.t - advanced_t <= gap_s
 
 
@@ -70,7 +70,7 @@ def is_training(timeline: Timeline) -> bool:
     phase = timeline.epochs.current
     if phase is None or phase.kind != "train" or phase.finished:
         return False
-    return (phase.steps or 0) >= limits.WARM_UP_STEPS and is_stepping(timeline)
+    return (phase.steps or 0) >= gpu.WARM_UP_STEPS and is_stepping(timeline)
 
 
 def card_name(card: Gpu) -> str:

@@ -3,7 +3,7 @@
 from dstop import text
 from dstop.diagnose.rule import Rule
 from dstop.diagnose.rules.gpu import cards
-from dstop.diagnose.thresholds import gpu as limits
+from dstop.diagnose.thresholds import gpu
 from dstop.records.finding import Finding
 from dstop.timeline.gpus import Gpu
 from dstop.timeline.timeline import Timeline
@@ -11,8 +11,8 @@ from dstop.timeline.timeline import Timeline
 
 class GpuIdle(Rule):
     period_s = 10.0
-    raise_after_s = limits.IDLE_AFTER_S
-    clear_after_s = limits.IDLE_AFTER_S
+    raise_after_s = gpu.IDLE_AFTER_S
+    clear_after_s = gpu.IDLE_AFTER_S
     at_a_glance = True
     ends_with_job = True
 
@@ -46,8 +46,8 @@ class GpuIdle(Rule):
 
 
 def _is_only_held(card: Gpu, timeline: Timeline) -> bool:
-    percent = cards.recent(card, "percent", timeline, limits.WORKING_WINDOW_S)
-    return percent is not None and percent < limits.WORKING_PERCENT
+    percent = cards.recent(card, "percent", timeline, gpu.WORKING_WINDOW_S)
+    return percent is not None and percent < gpu.WORKING_PERCENT
 
 
 def _describe(card: Gpu) -> str:

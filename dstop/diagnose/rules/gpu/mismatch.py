@@ -3,7 +3,7 @@
 from dstop import text
 from dstop.diagnose.rule import Rule
 from dstop.diagnose.rules.gpu import cards
-from dstop.diagnose.thresholds import gpu as limits
+from dstop.diagnose.thresholds import gpu
 from dstop.records.finding import Finding
 from dstop.timeline.figures import KIB
 from dstop.timeline.gpus import Gpu
@@ -12,8 +12,8 @@ from dstop.timeline.timeline import Timeline
 
 class GpuMismatch(Rule):
     period_s = 10.0
-    raise_after_s = limits.MISMATCH_AFTER_S
-    clear_after_s = limits.WORKING_WINDOW_S
+    raise_after_s = gpu.MISMATCH_AFTER_S
+    clear_after_s = gpu.WORKING_WINDOW_S
     at_a_glance = True
     ends_with_job = True
 
@@ -53,8 +53,8 @@ def _is_weaker(card: Gpu, strongest: Gpu) -> bool:
 
     own, best = card.device, strongest.device
     return own.name != best.name and (
-        outweighs(best.memory_total_kib, own.memory_total_kib, limits.MISMATCH_MEMORY_RATIO)
-        or outweighs(best.power_limit_mw, own.power_limit_mw, limits.MISMATCH_POWER_RATIO)
+        outweighs(best.memory_total_kib, own.memory_total_kib, gpu.MISMATCH_MEMORY_RATIO)
+        or outweighs(best.power_limit_mw, own.power_limit_mw, gpu.MISMATCH_POWER_RATIO)
     )
 
 

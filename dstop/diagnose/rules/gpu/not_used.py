@@ -12,7 +12,7 @@ from dstop.diagnose.rules.gpu.causes.said import KINDS, Said
 from dstop.diagnose.rules.gpu.placement import Placement
 from dstop.diagnose.rules.scene import at_step, last_output
 from dstop.diagnose.rules.situation import busy_cores, has_stepped
-from dstop.diagnose.thresholds import gpu as limits
+from dstop.diagnose.thresholds import gpu
 from dstop.records.finding import Finding, Severity
 from dstop.timeline.gpus import Gpu
 from dstop.timeline.timeline import Timeline
@@ -22,7 +22,7 @@ FATAL_CAUSES = {module.ERROR: module.from_error for module in (cpu_only_build, l
 
 class GpuNotUsed(Rule):
     period_s = 3.0
-    clear_after_s = limits.NOT_USED_CLEAR_S
+    clear_after_s = gpu.NOT_USED_CLEAR_S
 
     def __init__(self) -> None:
         self._said, self._errors, self._placement = Said(), Heard(), Placement()
@@ -39,7 +39,7 @@ class GpuNotUsed(Rule):
     def check(self, timeline: Timeline) -> list[Finding]:
         findings = self._find(timeline)
         # What has been found seldom changes, and wording it is the costly part.
-        self.period_s = limits.NOT_USED_RECHECK_S if findings else GpuNotUsed.period_s
+        self.period_s = gpu.NOT_USED_RECHECK_S if findings else GpuNotUsed.period_s
         return findings
 
     def _find(self, timeline: Timeline) -> list[Finding]:
@@ -79,7 +79,7 @@ def _cause_finding(cause: Cause, severity: Severity, timeline: Timeline) -> Find
 def _not_used(cause: Cause | None, refusal: Sighting | None, severity: Severity, timeline: Timeline) -> Finding:
     readable = cards.readable_cards(timeline)
     held = [card for card in readable if card.latest.job_memory_bytes]
-    cores, phase = busy_cores(timeline, limits.SMOOTHING_S), timeline.epochs.current
+    cores, phase = busy_cores(timeline, gpu.SMOOTHING_S), timeline.epochs.current
     rate = timeline.epochs.steps_per_s or (phase.steps_per_s if phase else None)
 
     summary = "training on the CPU" if phase else "running on the CPU"
@@ -122,7 +122,7 @@ def _whose_load(readable: list[Gpu]) -> str:
         return ""
     rival = card.others[0]
     percent, likely = (card.latest.percent, "likely ") if rival.percent is None else (rival.percent, "")
-    if percent is None or percent < limits.CERTAINLY_WORKING_PERCENT:
+    if percent is None or percent < gpu.CERTAINLY_WORKING_PERCENT:
         return ""
     return f"; the {text.percent(percent)} on GPU {card.device.index} is {likely}{cards.program_name(rival)}'s"
 

@@ -10,7 +10,7 @@ from dstop.diagnose.rules.clues.heard import Heard, sight
 from dstop.diagnose.rules.clues.kind import Kind
 from dstop.diagnose.rules.gpu import cards
 from dstop.diagnose.rules.scene import at_step, at_step_briefly, last_output
-from dstop.diagnose.thresholds import gpu as limits
+from dstop.diagnose.thresholds import gpu
 from dstop.records.finding import Finding
 from dstop.timeline.figures import KIB
 from dstop.timeline.timeline import Timeline
@@ -39,7 +39,7 @@ class GpuOutOfMemory(Rule):
         evidence = [error.quote, *(sentence for card in shared for sentence in cards.other_programs(card))]
         advice = f"{smaller_batch(timeline)}."
         taken = sum(other.memory_kib or 0 for card in shared for other in card.others) * KIB
-        if taken >= limits.LARGEST_CONTEXT_BYTES:
+        if taken >= gpu.LARGEST_CONTEXT_BYTES:
             advice += f" Or free the {text.size(taken)} that other programs hold: `nvidia-smi`."
         brief = f"out of GPU memory{at_step_briefly(timeline)}"
         return [Finding("gpu-oom", "critical", summary, (*evidence, *last_output(timeline)), advice, brief=brief)]

@@ -5,8 +5,7 @@ from dstop.diagnose.rule import Rule
 from dstop.diagnose.rules.advice import quoted
 from dstop.diagnose.rules.gpu import cards
 from dstop.diagnose.rules.situation import busy_cores, job_pid, reaches
-from dstop.diagnose.thresholds import cpu, memory
-from dstop.diagnose.thresholds import gpu as limits
+from dstop.diagnose.thresholds import cpu, gpu, memory
 from dstop.records.finding import Finding
 from dstop.timeline.gpus import Gpu
 from dstop.timeline.timeline import Timeline
@@ -14,31 +13,31 @@ from dstop.timeline.timeline import Timeline
 
 class GpuStarved(Rule):
     period_s = 5.0
-    raise_after_s = limits.STARVED_AFTER_S
-    clear_after_s = limits.STARVED_CLEAR_S
+    raise_after_s = gpu.STARVED_AFTER_S
+    clear_after_s = gpu.STARVED_CLEAR_S
     at_a_glance = True
     ends_with_job = True
 
     def check(self, timeline: Timeline) -> list[Finding]:
         if not cards.is_training(timeline):
             return []
-        window_s = max(limits.SMOOTHING_S, limits.STARVED_WINDOW_STEPS * cards.step_seconds(timeline))
+        window_s = max(gpu.SMOOTHING_S, gpu.STARVED_WINDOW_STEPS * cards.step_seconds(timeline))
         # The whole card's figure: one that is busy with another program is not waiting.
         loads = [(cards.recent(card, "percent", timeline, window_s), card) for card in cards.working_cards(timeline)]
         known = [(percent, card) for percent, card in loads if percent is not None]
         if not known:
             return []
         percent, busiest = max(known, key=lambda load: load[0])
-        return [_finding(busiest, percent, timeline)] if percent < limits.STARVED_PERCENT else []
+        return [_finding(busiest, percent, timeline)] if percent < gpu.STARVED_PERCENT else []
 
 
 def _finding(card: Gpu, percent: float, timeline: Timeline) -> Finding:
     busy, rate = text.percent(percent), text.rate(timeline.epochs.steps_per_s)
-    user, system = (text.cores(timeline.mean(field, limits.SMOOTHING_S)) for field in ("user_cores", "system_cores"))
+    user, system = (text.cores(timeline.mean(field, gpu.SMOOTHING_S)) for field in ("user_cores", "system_cores"))
     evidence = (
         f"{cards.card_name(card)}, the job's busiest card, is at {busy} while training takes {rate} steps/s.",
         f"The job uses {user} cores in user time and {system} in sys time,"
-        f" and reads {text.size(timeline.mean('read_bytes_per_s', limits.SMOOTHING_S))}/s from storage.",
+        f" and reads {text.size(timeline.mean('read_bytes_per_s', gpu.SMOOTHING_S))}/s from storage.",
     )
     if hindrance := _hindrance(timeline):
         why = f"it likely waits because the job {hindrance}"
@@ -51,7 +50,7 @@ def _finding(card: Gpu, percent: float, timeline: Timeline) -> Finding:
 
 def _hindrance(timeline: Timeline) -> str | None:
     """What the machine does to the job, where that is not the trainer's own design."""
-    window_s = limits.SMOOTHING_S
+    window_s = gpu.SMOOTHING_S
     if reaches(timeline, "swap_in_bytes_per_s", window_s, memory.SWAP_IN_BYTES_PER_S):
         return "is swapping"
     if reaches(timeline, "throttled_percent", window_s, cpu.THROTTLED_PERCENT):

@@ -3,7 +3,7 @@
 from dstop import text
 from dstop.diagnose.rule import Rule
 from dstop.diagnose.rules.gpu import cards
-from dstop.diagnose.thresholds import gpu as limits
+from dstop.diagnose.thresholds import gpu
 from dstop.records.finding import Finding
 from dstop.timeline.gpus import Gpu
 from dstop.timeline.timeline import Timeline
@@ -20,8 +20,8 @@ _CAUSES = {
 
 class GpuThrottled(Rule):
     period_s = 5.0
-    raise_after_s = limits.THROTTLED_AFTER_S
-    clear_after_s = limits.THROTTLED_CLEAR_S
+    raise_after_s = gpu.THROTTLED_AFTER_S
+    clear_after_s = gpu.THROTTLED_CLEAR_S
     at_a_glance = True
     ends_with_job = True
 
@@ -36,10 +36,10 @@ def _cause(card: Gpu) -> str | None:
     reading = card.readings.latest
     if reading is None or not reading.throttle_reasons:
         return None
-    if reading.percent is not None and reading.percent < limits.THROTTLED_BUSY_PERCENT:
+    if reading.percent is not None and reading.percent < gpu.THROTTLED_BUSY_PERCENT:
         return None
     reasons, clock, full_clock = reading.throttle_reasons, reading.sm_clock_mhz, card.device.max_sm_clock_mhz
-    is_slow = clock is None or full_clock is None or clock < limits.THERMAL_CLOCK_SHARE * full_clock
+    is_slow = clock is None or full_clock is None or clock < gpu.THERMAL_CLOCK_SHARE * full_clock
     if reasons & HARDWARE_THERMAL or (reasons & SOFTWARE_THERMAL and is_slow):
         return "thermal"
     if reasons & POWER_BRAKE:
