@@ -16,6 +16,7 @@ OOM_REPORT_LAG_S = 60.0  # a launcher reports its worker's death after it has st
 WORKER_OOM_SHOWN_S = 600.0
 
 LAST_MEMORY_S = 10.0
+LAST_MEMORY_LOOKS = 20  # at the headroom, where no counter tells of a kill
 EXHAUSTED_SHARE = 0.08  # headroom as a share of the limit
 GROWTH_INTERVALS = 2.0  # or as little as the job's growth would use up in this many samples
 LARGE_JOB_SHARE = 0.3  # of the limit; the OOM killer takes the largest process

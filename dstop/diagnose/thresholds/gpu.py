@@ -43,6 +43,7 @@ IDLE_PERCENT = 2.0
 IDLE_AFTER_S = 30.0
 
 SMALL_BATCH = 2
+SUGGESTED_BATCH = 16
 SMALL_BATCH_PERCENT = 50.0  # above this share of the card, a small batch is no loss
 SMALL_BATCH_AFTER_S = 30.0
 

@@ -33,6 +33,18 @@ class Exit:
         return self.timeline.end.code if self.timeline.end else None
 
     @property
+    def status_was_lost(self) -> bool:
+        """The job is gone, and how it ended could not be read."""
+        end = self.timeline.end
+        return end is not None and end.code is None and end.signal is None
+
+    @property
+    def root_pids(self) -> set[int]:
+        """The process that was watched, and the one whose end was the job's."""
+        facts, end = self.timeline.facts, self.timeline.end
+        return {process.pid for process in (facts.job if facts else None, end) if process}
+
+    @property
     def status_signal(self) -> str | None:
         end = self.timeline.end
         if end is None:
@@ -78,7 +90,7 @@ class Exit:
             return []
         if end.signal:
             return [f"Process {end.pid} died of {end.signal}."]
-        if end.code is None:
+        if self.status_was_lost:
             return [f"Process {end.pid} is gone, and its exit status could not be read."]
         shell = f", which is how a shell reports {self.status_signal}" if self.status_signal else ""
         return [f"Process {end.pid} exited with status {end.code}{shell}."]

@@ -69,8 +69,10 @@ def limit_binds(figures: Figures, sample: Sample | None) -> bool:
 
 
 def is_large(figures: Figures) -> bool:
+    if not figures.limit_bytes:
+        return False
     held = (figures.resident_bytes or 0) + (figures.job_swap_bytes or 0)
-    return bool(figures.limit_bytes) and held >= ending.LARGE_JOB_SHARE * (figures.limit_bytes or 0)
+    return held >= ending.LARGE_JOB_SHARE * figures.limit_bytes
 
 
 def is_exhausted(figures: Figures, margin_bytes: float = 0) -> bool:

@@ -9,7 +9,7 @@ from dstop.diagnose.rules.advice import smaller_batch
 from dstop.diagnose.rules.clues.kind import Kind
 from dstop.diagnose.rules.ending.exit import Exit
 from dstop.diagnose.rules.ending.oom_counters import OomCounters, Rise, is_exhausted, is_large, limit_binds
-from dstop.diagnose.rules.ending.oom_log import KernelLog
+from dstop.diagnose.rules.ending.oom_log import LoggedKills
 from dstop.diagnose.rules.scene import last_memory
 from dstop.diagnose.thresholds import ending
 from dstop.records.finding import Finding
@@ -30,7 +30,7 @@ class Proof(NamedTuple):
 class OomKills:
     def __init__(self) -> None:
         self.counters = OomCounters()
-        self.kernel_log = KernelLog()
+        self.kernel_log = LoggedKills()
 
     def __bool__(self) -> bool:
         """Whether anything speaks of an OOM kill."""
@@ -49,9 +49,8 @@ class OomKills:
             return None
         line, timeline = match.kill.line, end.timeline
         held = re.search(r"anon-rss:(\d{1,15})kB", line.line)
-        roots = [process.pid for process in (timeline.facts and timeline.facts.job, timeline.end) if process]
         worker_t = None
-        if match.certain and roots and line.pid not in roots:
+        if match.certain and end.root_pids and line.pid not in end.root_pids:
             worker_t = next((worker.t for worker in timeline.worker_ends if worker.pid == line.pid), line.t)
         return Proof(match.certain, match.kill.at_limit, line.quote, worker_t, int(held[1]) * KIB if held else None)
 
@@ -83,8 +82,8 @@ class OomKills:
         timeline = end.timeline
         if self.counters.exist or timeline.end is None or not (_may_be_sigkill(end) or end.signal == "SIGKILL"):
             return None
-        step_s = max(timeline.interval_s, ending.LAST_MEMORY_S / 20)
-        moments = (timeline.history.at(timeline.t - step * step_s) for step in range(20, 0, -1))
+        step_s = max(timeline.interval_s, ending.LAST_MEMORY_S / ending.LAST_MEMORY_LOOKS)
+        moments = (timeline.history.at(timeline.t - back * step_s) for back in range(ending.LAST_MEMORY_LOOKS, 0, -1))
         last = [figures for figures in (*moments, timeline.latest) if figures and figures.headroom_bytes is not None]
         headrooms = [figures.headroom_bytes or 0 for figures in last]
         fall = max((earlier - later for earlier, later in pairwise(headrooms)), default=0)
@@ -102,9 +101,7 @@ def _from_scheduler(end: Exit) -> Proof | None:
 
 
 def _may_be_sigkill(end: Exit) -> bool:
-    last = end.timeline.end
-    is_unknown = last is not None and last.code is None and last.signal is None
-    return end.status_signal == "SIGKILL" or (is_unknown and not end.line(Kind.FINISHED, Kind.EXCEPTION))
+    return end.status_signal == "SIGKILL" or (end.status_was_lost and not end.line(Kind.FINISHED, Kind.EXCEPTION))
 
 
 def _could_be_victim(rise: Rise, died_t: float, timeline: Timeline) -> bool:

@@ -20,7 +20,7 @@ class Match(NamedTuple):
     certain: bool
 
 
-class KernelLog:
+class LoggedKills:
     def __init__(self) -> None:
         self.kills: list[Kill] = []
         self._at_limit = False
@@ -55,17 +55,18 @@ class KernelLog:
 
 def _job_pids(end: Exit) -> set[int]:
     timeline, said = end.timeline, end.line(Kind.SIGNAL)
-    pids = {row.pid for row in timeline.processes.latest or ()}
+    pids = end.root_pids | {row.pid for row in timeline.processes.latest or ()}
     pids.update(worker.pid for worker in timeline.worker_ends)
-    pids.update(process.pid for process in (timeline.facts and timeline.facts.job, timeline.end) if process)
-    return pids | {said.pid} if said and said.pid else pids
+    if said and said.pid:
+        pids.add(said.pid)
+    return pids
 
 
 def _fits_status(kill: Kill, end: Exit) -> bool:
     """Pids come round again in a long log, so the watched process must not be known to have ended otherwise."""
     last = end.timeline.end
     if last and last.pid == kill.line.pid:
-        return end.status_signal == "SIGKILL" or (last.code is None and last.signal is None)
+        return end.status_signal == "SIGKILL" or end.status_was_lost
     return kill.line.origin != "live" or end.timeline.t - kill.line.t <= ending.WORKER_OOM_SHOWN_S
 
 

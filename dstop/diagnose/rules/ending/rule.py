@@ -15,6 +15,9 @@ from dstop.records.finding import Finding
 from dstop.timeline.timeline import Timeline
 
 _OTHER_RULES_ERRORS = (Kind.GPU_OOM, Kind.GPU_LOST, Kind.XID, Kind.LIMIT_ERROR, *FATAL_CAUSES)
+# The first that has an explanation gives it.
+_EXPLAINING_AN_END = (collective_timeout, hangup, killed, crashed, finished, unexplained)
+_EXPLAINING_A_HANG = (collective_timeout,)
 # These only say that another process failed.
 _MESSENGERS = ("ChildFailedError", "CalledProcessError", "ProcessRaisedException", "exited unexpectedly")
 
@@ -64,14 +67,14 @@ class Ending(Rule):
         rise = self._oom.counters.rise
         end = Exit(timeline, self._heard, rise.t if rise else None)
         finding = self._oom.explain(end) or time_limit.explain(end)
-        if finding is None and not self._has_other_cause(end):
-            finding = collective_timeout.explain(end)
-            for module in (hangup, killed, crashed, finished, unexplained) if is_over else ():
-                finding = finding or module.explain(end)
+        if finding is None and not _has_other_cause(end):
+            modules = _EXPLAINING_AN_END if is_over else _EXPLAINING_A_HANG
+            finding = next(filter(None, (module.explain(end) for module in modules)), None)
         return [finding] if finding else []
 
-    def _has_other_cause(self, end: Exit) -> bool:
-        if end.code == 0:
-            return end.heard.fatal(end.timeline, *_OTHER_RULES_ERRORS) is not None
-        lost = any(card.used_by_job for card, _ in lost_cards(end.timeline))
-        return lost or end.line(*_OTHER_RULES_ERRORS) is not None
+
+def _has_other_cause(end: Exit) -> bool:
+    if end.code == 0:
+        return end.heard.fatal(end.timeline, *_OTHER_RULES_ERRORS) is not None
+    lost = any(card.used_by_job for card, _ in lost_cards(end.timeline))
+    return lost or end.line(*_OTHER_RULES_ERRORS) is not None

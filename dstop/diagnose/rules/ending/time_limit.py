@@ -19,10 +19,8 @@ def explain(end: Exit) -> Finding | None:
     elif end.signal == "SIGXCPU":
         why, advice = "its CPU time limit ran out", "Lift the limit before you start it: `ulimit -t unlimited`."
     elif end.code == TIMEOUT_STATUS and not end.line(Kind.EXCEPTION):
-        why, advice = (
-            "likely the time given to timeout(1) ran out",
-            "Give `timeout` longer, or start the job without it.",
-        )
+        why = "likely the time given to timeout(1) ran out"
+        advice = "Give `timeout` longer, or start the job without it."
     else:
         return None
     if job:

@@ -10,6 +10,8 @@ from dstop.timeline.figures import KIB
 from dstop.timeline.gpus import Gpu
 from dstop.timeline.timeline import Timeline
 
+_OTHERS_NAMED = 3
+
 
 def readable_cards(timeline: Timeline) -> list[Gpu]:
     """There are none while the driver does not answer."""
@@ -84,7 +86,7 @@ def program_name(process: GpuProcess) -> str:
 def other_programs(card: Gpu) -> list[str]:
     """A sentence for each of the busiest."""
     sentences = []
-    for other in card.others[:3]:
+    for other in card.others[:_OTHERS_NAMED]:
         pid = "" if other.pid is None else f" (pid {other.pid})"
         memory = "" if other.memory_kib is None else f" with {text.size(other.memory_kib * KIB)}"
         share = "" if other.percent is None else f" at {text.percent(other.percent)}"

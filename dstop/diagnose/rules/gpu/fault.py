@@ -61,9 +61,9 @@ class GpuFault(Rule):
 
     def check(self, timeline: Timeline) -> list[Finding]:
         lost = lost_cards(timeline)
-        line = (
-            self._heard.get(timeline, Kind.XID) or self._heard.fatal(timeline, Kind.GPU_LOST) if self._heard else None
-        )
+        line = None
+        if self._heard:
+            line = self._heard.get(timeline, Kind.XID) or self._heard.fatal(timeline, Kind.GPU_LOST)
         if not lost and line is None:
             return []
         evidence = [f"{cards.card_name(card)}: {fault}" for card, fault in lost]

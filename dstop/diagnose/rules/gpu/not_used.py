@@ -18,6 +18,7 @@ from dstop.timeline.gpus import Gpu
 from dstop.timeline.timeline import Timeline
 
 FATAL_CAUSES = {module.ERROR: module.from_error for module in (cpu_only_build, library_missing, init_failed)}
+_TOO_OLD = "; the {name} has compute capability {has}, and this build needs {needs}"
 
 
 class GpuNotUsed(Rule):
@@ -79,30 +80,17 @@ def _cause_finding(cause: Cause, severity: Severity, timeline: Timeline) -> Find
 def _not_used(cause: Cause | None, refusal: Sighting | None, severity: Severity, timeline: Timeline) -> Finding:
     readable = cards.readable_cards(timeline)
     held = [card for card in readable if card.latest.job_memory_bytes]
-    cores, phase = busy_cores(timeline, gpu.SMOOTHING_S), timeline.epochs.current
-    rate = timeline.epochs.steps_per_s or (phase.steps_per_s if phase else None)
-
-    summary = "training on the CPU" if phase else "running on the CPU"
+    evidence = _evidence_of_no_work(readable, held, timeline)
+    if cause:
+        evidence.append(f"The cause: {cause.words}.")
+    if refusal:
+        evidence.append(refusal.quote)
+    summary = _how_it_runs(held, timeline) + _whose_load(readable)
     if cause is None:
-        summary = f"{'' if refusal or held else 'likely '}not on the GPU: {summary}"
-    summary += f" at {text.rate(rate)} steps/s" if rate else ""
-    if held:
-        memory = " and ".join(text.size(card.latest.job_memory_bytes) for card in held[:2])
-        summary += f"; the driver lists it with {memory}, but it does no work there"
-    summary += _whose_load(readable)
-
-    evidence = [
-        f"The job holds {text.size(card.latest.job_memory_bytes)} on {cards.card_name(card)}: a context, and no model."
-        for card in held
-    ]
-    if readable and not held and all(card.basis == "measured" for card in readable):
-        evidence.append("The driver lists none of the job's processes.")
-    evidence += [sentence for card in readable for sentence in cards.other_programs(card)]
-    evidence += [f"The job keeps {text.cores(cores)} cores busy."] if cores is not None else []
-    evidence += [f"The cause: {cause.words}."] if cause else []
-    evidence += [refusal.quote] if refusal else []
-    if refusal and refusal.kind is Kind.GPU_TOO_OLD and not cause:
-        summary += "; the {name} has compute capability {has}, and this build needs {needs}".format(**refusal.details)
+        likely = "" if refusal or held else "likely "
+        summary = f"{likely}not on the GPU: {summary}"
+        if refusal and refusal.kind is Kind.GPU_TOO_OLD:
+            summary += _TOO_OLD.format(**refusal.details)
     advice = cause.advice if cause else _advice(refusal, timeline)
     return Finding(
         "gpu-not-used",
@@ -113,6 +101,30 @@ def _not_used(cause: Cause | None, refusal: Sighting | None, severity: Severity,
         cause=cause.id if cause else None,
         brief="not on the GPU",
     )
+
+
+def _how_it_runs(held: list[Gpu], timeline: Timeline) -> str:
+    phase = timeline.epochs.current
+    words = "training on the CPU" if phase else "running on the CPU"
+    if rate := timeline.epochs.steps_per_s or (phase.steps_per_s if phase else None):
+        words += f" at {text.rate(rate)} steps/s"
+    if held:
+        memory = " and ".join(text.size(card.latest.job_memory_bytes) for card in held[:2])
+        words += f"; the driver lists it with {memory}, but it does no work there"
+    return words
+
+
+def _evidence_of_no_work(readable: list[Gpu], held: list[Gpu], timeline: Timeline) -> list[str]:
+    evidence = [
+        f"The job holds {text.size(card.latest.job_memory_bytes)} on {cards.card_name(card)}: a context, and no model."
+        for card in held
+    ]
+    if readable and not held and all(card.basis == "measured" for card in readable):
+        evidence.append("The driver lists none of the job's processes.")
+    evidence += [sentence for card in readable for sentence in cards.other_programs(card)]
+    if (cores := busy_cores(timeline, gpu.SMOOTHING_S)) is not None:
+        evidence.append(f"The job keeps {text.cores(cores)} cores busy.")
+    return evidence
 
 
 def _whose_load(readable: list[Gpu]) -> str:

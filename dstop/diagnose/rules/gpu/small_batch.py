@@ -9,8 +9,6 @@ from dstop.diagnose.thresholds import gpu
 from dstop.records.finding import Finding, Severity
 from dstop.timeline.timeline import Timeline
 
-SUGGESTED_BATCH = 16
-
 
 class SmallBatch(Rule):
     period_s = 10.0
@@ -41,6 +39,6 @@ def _finding(flag: str | None, size: int, severity: Severity, effect: str) -> Fi
         severity,
         f"batch size {size} {effect}",
         (f"The job runs with {with_batch_size(flag, size)}, by its flags or their defaults.",),
-        f"Try {with_batch_size(flag, SUGGESTED_BATCH)}, and double it for as long as the GPU's memory allows.",
+        f"Try {with_batch_size(flag, gpu.SUGGESTED_BATCH)}, and double it for as long as the GPU's memory allows.",
         brief=f"batch size is only {size}",
     )
