@@ -39,7 +39,8 @@ def test_a_faster_run_shows_with_what_changed(tmp_path):
 def test_a_larger_batch_wins_by_samples_although_it_takes_fewer_steps(tmp_path):
     small = changed(SimulatedRun(600), Plan, flags={"train_batch_size": "24"})
     large = SimulatedRun(600, steps_per_epoch=120, steps_per_s=0.63)
-    verdict, found = differences(tmp_path, small, changed(large, Plan, batch_size=48, flags={"train_batch_size": "48"}))
+    same_data = {"train_rows": 120 * 48 * 2, "batch_size": 48, "flags": {"train_batch_size": "48"}}
+    verdict, found = differences(tmp_path, small, changed(large, Plan, **same_data))
     assert found["steps_per_s"]["ratio"] == pytest.approx(0.75, rel=0.05)
     assert found["samples_per_s"]["ratio"] == pytest.approx(1.5, rel=0.05)
     assert "as fast as A" in verdict
