@@ -35,6 +35,8 @@ EARLY_SCREEN_TICKS_S = (0.2, 0.45)
 DRIVER_PATIENCE_S = 3.0
 FRAMEWORK_PATIENCE_S = 3.0
 HISTORY_PATIENCE_S = 20.0
+# After a sleep the caches are cold, and analysing many ticks costs little more than analysing one.
+LONGEST_BATCH_S = 30.0
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,7 @@ class Settings:
     progress_regex: str | None = None
     record: str | None = None  # "" for the default name
     screen: bool = False
+    unread: bool = False  # nobody reads the analysis before the end, so it may lag
     exit_status: Callable[[], int | None] | None = None  # as Popen.returncode, for a job that dstop started
 
 
@@ -58,6 +61,8 @@ class LiveFeed(Feed):
         self._thread = threading.Thread(target=self._run, name="sampler", daemon=True)
         self._stopping = False
         self._failure: Exception | None = None
+        self._unpublished: list[Record] = []
+        self._publish_due_t = 0.0
         with ExitStack() as opened:
             collector = Collector(pid, settings.interval_s, slurm_job=settings.slurm_job)
             self._collector = opened.enter_context(closing(collector))
@@ -126,7 +131,7 @@ class LiveFeed(Feed):
         finally:
             if self._recorder:
                 self._recorder.close()
-            self.publish([], last=True)
+            self._publish_held(last=True)
 
     def _sample(self) -> None:
         settings = self._settings
@@ -136,7 +141,7 @@ class LiveFeed(Feed):
             self._gpus.settle(DRIVER_PATIENCE_S, self._collector.pids())
         origin = _now()
         start = Start(0.0, round(time.time(), 3), settings.interval_s, __version__)
-        self._emit([start, self._collector.facts(0.0)])
+        self._emit(0.0, [start, self._collector.facts(0.0)])
 
         t = 0.0
         while self._tick(t) and (settings.duration_s is None or t < settings.duration_s):
@@ -165,14 +170,14 @@ class LiveFeed(Feed):
         machine = self._collector.poll(t)
         last = machine[-1] if machine else None
         if isinstance(last, ProcessEnd) and not last.worker:
-            self._emit([*self._progress.drain(t), *machine[:-1], self._with_known_status(last)])
+            self._emit(t, [*self._progress.drain(t), *machine[:-1], self._with_known_status(last)])
             return False
         pids = self._collector.pids()
         progress = self._progress.poll(t, pids)
         for record in progress:
             if isinstance(record, Plan) and record.checkpoint_folder:
                 self._collector.watch_folder("checkpoints", record.checkpoint_folder)
-        self._emit([*self._gpus.poll(t, pids), *self._framework.poll(t, pids), *progress, *machine])
+        self._emit(t, [*self._gpus.poll(t, pids), *self._framework.poll(t, pids), *progress, *machine])
         return True
 
     def _with_known_status(self, end: ProcessEnd) -> ProcessEnd:
@@ -185,11 +190,19 @@ class LiveFeed(Feed):
         names = {number.value: number.name for number in Signals}
         return replace(end, code=None, signal=names.get(-status, f"SIG{-status}"), method="wait")
 
-    def _emit(self, records: list[Record]) -> None:
+    def _emit(self, t: float, records: list[Record]) -> None:
         # A recorder passes what it writes on to the backlog.
         if keeper := self._recorder or self._backlog:
             keeper.write(records)
-        self.publish(records)
+        self._unpublished += records
+        if t >= self._publish_due_t or (self._recorder and self._recorder.error):
+            self._publish_held()
+            if self._settings.unread:
+                self._publish_due_t = t + min(t, LONGEST_BATCH_S)
+
+    def _publish_held(self, *, last: bool = False) -> None:
+        records, self._unpublished = self._unpublished, []
+        self.publish(records, last=last)
 
 
 def _now() -> float:
