@@ -25,11 +25,6 @@ def run(options: argparse.Namespace) -> int:
     return watch(options, target.pid, source_log=options.log or target.output, slurm_job=target.slurm_job)
 
 
-def is_headless(options: argparse.Namespace) -> bool:
-    lasting = options.command == "run" or options.record is not None or options.prometheus is not None
-    return not options.once and (options.headless or (lasting and (options.json or not sys.stdout.isatty())))
-
-
 def has_screen(options: argparse.Namespace) -> bool:
     return sys.stdout.isatty() and not (options.once or options.json or options.headless)
 
@@ -46,7 +41,7 @@ def watch(
 ) -> int:
     """`exit_status` and `on_signal` are for a job that dstop started: it knows the status and passes signals on."""
     screen = has_screen(options)
-    once = not screen and not is_headless(options)
+    once = not screen and not _is_headless(options)
     settings = Settings(
         interval_s=options.interval,
         duration_s=options.duration or (ONCE_DURATION_S if once else None),
@@ -72,6 +67,11 @@ def watch(
         with suppress(OSError):
             _conclude(options, feed, None if screen else report_to or sys.stdout)
     return fail_on_status(options, [feed.analysis])
+
+
+def _is_headless(options: argparse.Namespace) -> bool:
+    lasting = options.command == "run" or options.record is not None or options.prometheus is not None
+    return not options.once and (options.headless or (lasting and (options.json or not sys.stdout.isatty())))
 
 
 def _start_exports(options: argparse.Namespace, feed: LiveFeed, exports: ExitStack) -> None:

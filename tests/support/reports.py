@@ -2,18 +2,15 @@
 
 from msgspec.structs import replace
 
-from dstop.recording.writer import Recorder
 from dstop.records.facts import Facts
+from tests.support.recordings import record_to
 from tests.support.synthetic import HEALTHY, SimulatedRun
 
 MARKUP = "<script>document.title='ran'</script><img src=x> **bold** [a](http://x.invalid) @all | ``` \x1b[31m\x07"
 
 
 def record(path, records):
-    recorder = Recorder(str(path), "job")
-    recorder.write(records)
-    recorder.close()
-    return path
+    return record_to(path, [records])
 
 
 def slow_run():
