@@ -62,7 +62,9 @@ def right_aligned(width: int, text: str) -> str:
 
 def clipped(width: int, name: str) -> str:
     """A name, not a figure, cut to fit."""
-    return name if measure(name) <= width else _head(width - 1, name) + "…" if width > 0 else ""
+    if measure(name) <= width:
+        return name
+    return _head(width - 1, name) + "…" if width > 0 else ""
 
 
 @lru_cache(maxsize=256)

@@ -63,9 +63,8 @@ def arrange(width: int, height: int, needs: Needs) -> Layout:
     }
     if needs.page in SUBJECTS:
         chart, axis = body._replace(height=body.height - 1), Region(0, body.bottom - 1, width, 1)
-        return _stack(regions | {needs.page: chart, "axis": axis}, width, _ENLARGED_SIDE_SHARE)._replace(
-            page=needs.page
-        )
+        enlarged = _stack(regions | {needs.page: chart, "axis": axis}, width, _ENLARGED_SIDE_SHARE)
+        return enlarged._replace(page=needs.page)
     if width >= _NARROWEST_BOXES and body.height < _COMFORTABLE_STACK:
         layout = _boxes(body)
     elif body.height < _SHORTEST_STACK:
@@ -106,11 +105,14 @@ def _above_each_other(body: Region, needs: Needs) -> dict[str, Region]:
     if needs.cards > _FEW_CARDS:
         enough["gpu"] = max(needs.cards + 2, body.height // 3)  # the title, the cards, and other programs
     heights = dict.fromkeys(weights, 0)
+
+    def fullness(name: str) -> float:
+        """Weights count only once a subject has a title and two rows."""
+        return heights[name] / weights[name] if heights[name] > 2 else heights[name]
+
     for _ in range(max(body.height - 1, min(body.height, len(SUBJECTS)))):
         wanting = (name for name in weights if heights[name] < enough.get(name, body.height))
-        heights[
-            min(wanting, key=lambda name: heights[name] / weights[name] if heights[name] > 2 else heights[name])
-        ] += 1
+        heights[min(wanting, key=fullness)] += 1
     if needs.cards > 1 and heights["gpu"] > 2 * needs.cards:
         spare = (heights["gpu"] - 1) % needs.cards  # each card's chart is as high as the next
         heights["gpu"] -= spare

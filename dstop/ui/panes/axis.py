@@ -5,6 +5,7 @@ from functools import lru_cache
 
 from dstop import text
 from dstop._ext.canvas import Canvas
+from dstop.diagnose.ranking import rank
 from dstop.ui.ink import FRAME, MUTED, SEVERITIES, STRONG
 from dstop.ui.layout import Layout
 from dstop.ui.panes.pane import Pane
@@ -20,7 +21,6 @@ _TICKS_S = (
     *(DAY * count for count in (1, 2, 7, 28)),
 )
 _CELLS_PER_TICK = 11
-_RANKS = {"info": 0, "warning": 1, "critical": 2}
 
 
 class AxisPane(Pane):
@@ -57,7 +57,7 @@ def paint_axis(canvas: Canvas, x: int, y: int, scene: Scene) -> None:
 
 def _finding_marks(scene: Scene) -> dict[int, str]:
     marks = {}
-    for finding in sorted(scene.episodes(), key=lambda finding: _RANKS[finding.severity]):
+    for finding in sorted(scene.episodes(), key=rank, reverse=True):  # the worst is written last
         hue, mark = SEVERITIES[finding.severity]
         column = scene.window.column(max(finding.t, scene.timeline.began_t + scene.timeline.interval_s))
         if 0 <= column < scene.window.cells:

@@ -6,6 +6,7 @@ from dstop import text
 from dstop._ext.canvas import measure
 from dstop._ext.chart import Chart, averaged, greatest, stacked
 from dstop.records.gpu import GpuProcess
+from dstop.timeline.figures import KIB
 from dstop.ui.fit import (
     DOT,
     clipped,
@@ -175,7 +176,7 @@ def _mean(values: Iterable[float | None]) -> float | None:
 
 def _total_bytes(card: Card) -> int | None:
     total_kib = card.gpu.device.memory_total_kib
-    return total_kib * 1024 if total_kib else None
+    return total_kib * KIB if total_kib else None
 
 
 def _memory(card: Card) -> tuple[str, float | None]:
@@ -212,7 +213,7 @@ def _card_line(width: int, card: Card) -> str:
 def _other(width: int, process: GpuProcess, card: Card | None) -> str:
     figures = "" if process.percent is None else f" {process.percent}%"
     if process.memory_kib is not None and width >= 24:
-        figures += f" {short_size(process.memory_kib * 1024)}"
+        figures += f" {short_size(process.memory_kib * KIB)}"
     if card and width >= 24:
         figures += f" on {card.gpu.device.index}"
     name = text.printable(process.name or (f"pid {process.pid}" if process.pid else "unknown"))

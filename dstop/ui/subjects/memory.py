@@ -2,12 +2,13 @@
 
 from dstop import text
 from dstop._ext.chart import greatest
+from dstop.timeline.figures import KIB
 from dstop.timeline.history import MAX
 from dstop.ui.fit import DOT, first_that_fits, flowed, labelled, paragraph, spread, strong
 from dstop.ui.ink import CRITICAL, MEMORY, MUTED, OTHER, PLAIN, WARNING
 from dstop.ui.subjects.subject import Gauge, Plot, Subject, gauges, inset, round_top, share_of, short_size
 
-_MIB = 1024**2
+_MIB = KIB**2
 _PRESSURE_CELLS = 16
 _NOTABLE_PRESSURE_PERCENT = 10
 _NOTABLE_TRAFFIC_BYTES_PER_S = _MIB
@@ -64,24 +65,18 @@ class MemorySubject(Subject):
             if reason := self.scene.missing(signal):
                 room = rows - len(lines) - bool(pressure)
                 lines += paragraph(width, f"{signal}: {text.printable(reason)}", most_lines=room)
-        # The last line heads a chart: of pressure if there has been any, else of what is left.
-        if pressure and self._was_under_pressure():
-            before, heading, field, top, scale, hue = (
-                available,
-                pressure,
-                "memory_pressure_percent",
-                100.0,
-                "100%",
-                WARNING,
-            )
-        else:
-            top = figures.limit_bytes or 1.0
-            before, heading, field, scale, hue = pressure, available, "available_bytes", text.size(top), OTHER
-        room = rows - len(lines) - bool(before) - 1
+        room = rows - len(lines) - bool(pressure) - 1
         if room < 1:
             return lines + flowed(width, [pressure, available])
-        chart = inset(self.scene, (width, room), self.scene.timeline.history, field, top, hue)
-        return [*lines, *filter(None, [before]), spread(width, heading, f"{MUTED}0–{scale}"), *chart]
+        # The last line heads a chart: of pressure if there has been any, else of what is left.
+        history = self.scene.timeline.history
+        if pressure and self._was_under_pressure():
+            lines += [available, spread(width, pressure, f"{MUTED}0–100%")]
+            return lines + inset(self.scene, (width, room), history, "memory_pressure_percent", 100, WARNING)
+        if pressure:
+            lines.append(pressure)
+        lines.append(spread(width, available, f"{MUTED}0–{text.size(figures.limit_bytes)}"))
+        return lines + inset(self.scene, (width, room), history, "available_bytes", figures.limit_bytes or 1, OTHER)
 
     def _was_under_pressure(self) -> bool:
         window = self.scene.view.window(_PRESSURE_CELLS)
@@ -95,7 +90,7 @@ class MemorySubject(Subject):
 
     def _is_limited(self) -> bool:
         sample, limit = self.scene.timeline.sample, self.scene.figures.limit_bytes
-        return bool(sample and limit and limit < sample.host.memory_total_kib * 1024 * 0.999)
+        return bool(sample and limit and limit < sample.host.memory_total_kib * KIB * 0.999)
 
     def _no_swap(self) -> str:
         return f"{MUTED}no swap" if self.scene.figures.swap_total_bytes == 0 else ""
