@@ -4,7 +4,7 @@ import os
 import re
 from typing import NamedTuple
 
-from dstop.collect import procfs
+from dstop import procfs
 
 UNIFIED = ""  # v2 stands in /proc/PID/cgroup with no controller's name
 

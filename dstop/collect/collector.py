@@ -4,10 +4,10 @@ import os
 
 from msgspec.structs import replace
 
+from dstop import procfs
 from dstop._ext.cgroup import Cgroup
 from dstop._ext.host import Host
 from dstop._ext.job import Process
-from dstop.collect import procfs
 from dstop.collect.cgroups import Cgroups
 from dstop.collect.exits import Exit
 from dstop.collect.facts import host_facts

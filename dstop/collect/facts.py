@@ -3,8 +3,9 @@
 import os
 import re
 
+from dstop import procfs
 from dstop._ext.job import Process
-from dstop.collect import procfs, programs
+from dstop.collect import programs
 from dstop.records.facts import HostFacts, JobFacts
 
 # Whole names only: a prefix such as NCCL_ or HF_ would let addresses and tokens through.
@@ -59,7 +60,7 @@ def job_facts(pid: int, trainer: Process, command: tuple[str, ...], age_s: float
         command=command,
         age_s=age_s,
         comm=trainer.comm,
-        folder=procfs.link(f"/proc/{trainer.pid}/cwd"),
+        folder=procfs.link(f"/proc/{trainer.pid}/cwd") or None,
         environment=environment,
         allowed_cores=_allowed_cores(trainer.pid),
         cgroup=cgroup,
@@ -72,7 +73,7 @@ def job_facts(pid: int, trainer: Process, command: tuple[str, ...], age_s: float
 def host_facts() -> HostFacts:
     system = os.uname()
     # The start of cpuinfo is enough, and the whole takes long on many cores.
-    cpu = procfs.read_bytes("/proc/cpuinfo", 1024).decode(errors="replace")
+    cpu = procfs.read_text("/proc/cpuinfo", 1024)
     return HostFacts(
         name=system.nodename,
         kernel=system.release,

@@ -4,9 +4,9 @@ import os
 from collections import defaultdict, deque
 from collections.abc import Callable
 
+from dstop import procfs
 from dstop._ext.census import Census, Entry
 from dstop._ext.job import Job
-from dstop.collect import procfs
 
 MOST_PROBES = 1024  # for more new pids than this, listing /proc is cheaper than trying each
 FORKS_TO_WRAP = 30_000  # after this many, pids may have come full circle

@@ -6,8 +6,9 @@ import re
 from collections import defaultdict
 from typing import NamedTuple
 
+from dstop import procfs
 from dstop._ext.census import Census, Entry
-from dstop.collect import procfs, programs
+from dstop.collect import programs
 from dstop.records.sample import TICKS_PER_SECOND
 
 MOST_CANDIDATES = 20

@@ -6,9 +6,9 @@ import select
 import time
 from collections.abc import Callable, Iterable
 
+from dstop import procfs
 from dstop._ext.census import Census, Entry
 from dstop._ext.job import Job, Process
-from dstop.collect import procfs
 from dstop.collect.ending import Ending
 from dstop.collect.exits import Exits
 from dstop.collect.family import Family

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from dstop.collect import procfs
+from dstop import procfs
 from dstop.errand import Errand
 from dstop.records.sample import Resources, Space
 
@@ -88,7 +88,7 @@ def _read(trainer: int, pids: Sequence[int], folders: Mapping[str, str]) -> _Rea
 
 def _root_of(pid: int) -> str | None:
     """What to put before a path to see it as the process does. Another user's root is ours if the mounts are."""
-    if procfs.link(f"/proc/{pid}/root") is not None:
+    if procfs.link(f"/proc/{pid}/root"):
         return f"/proc/{pid}/root"
     return "" if procfs.read_bytes(f"/proc/{pid}/mountinfo") == procfs.read_bytes("/proc/self/mountinfo") else None
 

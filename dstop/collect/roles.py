@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from dstop import procfs
 from dstop._ext.job import Process
-from dstop.collect import procfs, programs
+from dstop.collect import programs
 from dstop.records.sample import ProcessCounters, ProcessTable
 
 RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "LOCAL_RANK")

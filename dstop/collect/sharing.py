@@ -11,8 +11,8 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
+from dstop import procfs
 from dstop._ext.job import Job, Process
-from dstop.collect import procfs
 from dstop.errand import Errand
 
 GIB_IN_KIB = 1024**2

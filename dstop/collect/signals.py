@@ -3,7 +3,7 @@
 import os
 from typing import NamedTuple
 
-from dstop.collect import procfs
+from dstop import procfs
 from dstop.collect.cgroups import Cgroups
 from dstop.collect.exits import Exits
 from dstop.collect.kernel_log import KernelLog
@@ -20,7 +20,7 @@ class Signal(NamedTuple):
 
 
 def check_signals(pid: int, cgroups: Cgroups, exits: Exits, kernel_log: KernelLog) -> list[Signal]:
-    own = procfs.link(f"/proc/{pid}/cwd") is not None
+    own = bool(procfs.link(f"/proc/{pid}/cwd"))
     return [
         _run_queue(pid),
         _io(pid, own),

@@ -9,8 +9,9 @@ import time
 from collections import Counter
 from typing import NamedTuple
 
+from dstop import procfs
 from dstop._ext.census import Census, Entry
-from dstop.collect import procfs, programs
+from dstop.collect import programs
 from dstop.errors import DstopError, UsageError
 
 STEP_START_S = 60.0  # inside the job, the step that trains may start after the one that watches
@@ -78,7 +79,7 @@ def _output(job_id: str, pid: int) -> str | None:
     """A task's own output may be a pipe to srun, which writes it to the batch script's file."""
     path = procfs.link(f"/proc/{pid}/fd/1")
     if not (path and os.path.isfile(path)):
-        path = _ask_slurm(job_id).get("StdOut")
+        path = _ask_slurm(job_id).get("StdOut", "")
     return path if path and os.path.isfile(path) and os.access(path, os.R_OK) else None
 
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import NamedTuple
 
+from dstop import procfs
 from dstop._ext.job import Process
-from dstop.collect import procfs
 from dstop.collect.cgroups import Cgroups, locate
 from dstop.collect.facts import host_facts, job_facts
 from dstop.collect.roles import Program, Roles, read_program

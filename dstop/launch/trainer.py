@@ -10,6 +10,7 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
+from dstop import procfs
 from dstop.errors import DstopError
 from dstop.launch.log import create_log
 
@@ -69,10 +70,7 @@ class Trainer:
             os.killpg(self.pid, number)
 
     def _is_running(self) -> bool:
-        try:
-            return Path(f"/proc/{self.pid}/stat").read_bytes().rpartition(b")")[2].split()[0] != b"Z"
-        except (OSError, IndexError):
-            return False
+        return procfs.stat_word(self.pid, procfs.STATE) not in ("", "Z")
 
     def _await_start(self, program: str) -> int:
         word, _, number = self._messages.readline().partition(" ")

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator
 
-from dstop.progress.procfs import inside, open_regular
+from dstop.procfs import inside, open_regular
 
 MOST_FLAGS = 300
 MOST_FLAGFILES = 16

@@ -2,8 +2,9 @@
 
 import functools
 import os
+import time
 
-from dstop.progress import procfs
+from dstop import procfs
 from dstop.progress.flags import given_flags, saved_flags
 from dstop.records.progress import Plan
 
@@ -22,7 +23,7 @@ CLOCK_SLACK_S = 2.0
 
 def read_plan(pids: list[int], summary_folder: str | None = None) -> Plan | None:
     """The plan of the process that tells most: a wrapper repeats some of the trainer's flags, or none."""
-    first_with_command = {tuple(procfs.command_of(pid)): pid for pid in reversed(pids)}
+    first_with_command = {procfs.command(pid): pid for pid in reversed(pids)}
     plans = [_plan_of(pid, list(command), summary_folder) for command, pid in first_with_command.items()]
     best = max(plans, key=_knowledge, default=None)
     return best if best and any(_knowledge(best)) else None
@@ -79,7 +80,7 @@ def _default_folder(pid: int, command: list[str], given: dict[str, str]) -> str 
     product = _product(command)
     if not product or "train_files" not in given:
         return None
-    environment = procfs.environment_of(pid)
+    environment = procfs.environment(pid, ("HOME", "XDG_DATA_HOME"))
     home = environment.get("HOME")
     data = environment.get("XDG_DATA_HOME") or (home and f"{home}/.local/share")
     return f"{data}/{product}/checkpoints" if data else None
@@ -88,8 +89,8 @@ def _default_folder(pid: int, command: list[str], given: dict[str, str]) -> str 
 def _flags_of_this_run(pid: int, folder: str, given: dict[str, str]) -> dict[str, str]:
     """Runs share folders, so flags.txt counts only if it is newer than the process and agrees with its command."""
     path = procfs.inside(pid, f"{folder}/flags.txt")
-    status, kin = procfs.status_of(path), procfs.kin_of(pid)
-    if not status or not kin or status.st_mtime < kin.started_unix - CLOCK_SLACK_S:
+    status, start_ticks = procfs.file_status(path), procfs.stat_number(pid, procfs.START_TICKS)
+    if not status or start_ticks is None or time.time() - status.st_mtime > procfs.age_s(start_ticks) + CLOCK_SLACK_S:
         return {}
     saved = saved_flags(path)
     # A command that names its data holds all the flags; only a script that sets them itself needs the file.
@@ -116,14 +117,14 @@ def _as_spelled(name: str, command: list[str]) -> str:
 
 
 def _absolute(pid: int, path: str) -> str:
-    return os.path.normpath(os.path.join(procfs.target_of(f"/proc/{pid}/cwd"), path))
+    return os.path.normpath(os.path.join(procfs.link(f"/proc/{pid}/cwd"), path))
 
 
 def _rows(pid: int, paths: str | None) -> tuple[int, ...]:
     """The rows of each CSV in a list; nothing if any of them cannot be counted, since a part would mislead."""
     counts = []
     for path in filter(None, (paths or "").split(",")):
-        status = procfs.status_of(procfs.inside(pid, path))
+        status = procfs.file_status(procfs.inside(pid, path))
         if not status or not path.lower().endswith(".csv"):
             return ()
         try:

@@ -8,10 +8,9 @@ from msgspec.structs import replace
 
 from dstop.errand import Errand
 from dstop.errors import DstopError
-from dstop.progress import procfs
 from dstop.progress.parser import OutputParser
 from dstop.progress.plan import hides_progress_bar, read_plan, tells_as_much
-from dstop.progress.sources.discovery import Discovery, Outlet, advice
+from dstop.progress.sources.discovery import Discovery, Outlet, advice, open_event_files
 from dstop.progress.sources.file import FileStream
 from dstop.progress.sources.stream import Stream
 from dstop.progress.sources.streams import Streams, as_new_run
@@ -150,7 +149,7 @@ class ProgressReader:
             self._planning.start(lambda: read_plan(pids, summaries))
 
     def _look(self, pids: list[int], event_writers: list[int]) -> _Found:
-        event_files = {pid: links for pid in event_writers if (links := procfs.event_files(pid))}
+        event_files = {pid: links for pid in event_writers if (links := open_event_files(pid))}
         return _Found(self._discovery.outlets(pids), event_files, advice(pids[0]))
 
     def _take_search(self, wait_s: float) -> None:

@@ -239,7 +239,7 @@ def test_forks_that_share_only_among_themselves_add_up_to_their_pss():
 def test_a_hung_read_of_a_command_line_does_not_stall_the_ticks(script, watch, monkeypatch):
     job = script("step(); subprocess.Popen(['sleep', '60']); step()")
     watching, (blocked, unblock), asked = watch(job.pid), os.pipe(), []
-    monkeypatch.setattr("dstop.collect.procfs.command", lambda pid: (asked.append(pid), os.read(blocked, 1), ())[2])
+    monkeypatch.setattr("dstop.procfs.command", lambda pid: (asked.append(pid), os.read(blocked, 1), ())[2])
     job.advance()
     watching.until(Sample, lambda sample: asked)
     assert [watching.poll().job.processes for _ in range(5)] == [2] * 5

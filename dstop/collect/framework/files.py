@@ -2,10 +2,10 @@
 
 import os
 import stat
-from collections.abc import Iterator
-from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from typing import BinaryIO
+
+from dstop import procfs
 
 MOST_LINKS = 40  # the kernel's own limit
 LONGEST_TEXT = 64 * 1024
@@ -57,14 +57,11 @@ class Files:
             paths = [f"{path}/{name}" for path in paths for name in self.names(path) if fnmatchcase(name, part)]
         return paths
 
-    @contextmanager
-    def open(self, path: str) -> Iterator[BinaryIO]:
-        """Regular files only: opening a pipe or a device could block, or disturb its reader."""
+    def open(self, path: str) -> BinaryIO:
         resolved = self.resolve(path)
-        if resolved is None or not os.path.isfile(self._root + resolved):
+        if resolved is None:
             raise FileNotFoundError(path)
-        with open(self._root + resolved, "rb") as file:
-            yield file
+        return procfs.open_regular(self._root + resolved)
 
     def read(self, path: str, limit: int) -> bytes:
         try:

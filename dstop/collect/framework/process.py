@@ -4,6 +4,8 @@ import os
 import re
 from typing import NamedTuple
 
+from dstop import procfs
+
 CUDA_LIBRARY = re.compile(r"lib(?:cuda|cudart|cublas|cublasLt|cufft|curand|cusolver|cusparse|cudnn|nccl)(?:-\w+)?\.so")
 _GPU_DEVICE = re.compile(r"/dev/(?:nvidia\d+|dxg)$")
 _TELLING = (b"libcu", b"libnccl", b"tensorflow", b"torch", b"jax", b"libpython", b"libtpu", b"dev/")
@@ -28,11 +30,9 @@ class Process(NamedTuple):
 
     def environment(self) -> dict[str, str]:
         """As it was at the start, which is also when the loader read it."""
-        try:
-            with open(f"/proc/{self.pid}/environ", "rb") as file:
-                pairs = [os.fsdecode(entry).partition("=") for entry in file.read().split(b"\0")]
-        except OSError:
-            return {}
+        # Its paths are opened, so bytes that are not UTF-8 have to survive.
+        entries = os.fsdecode(procfs.read_bytes(f"/proc/{self.pid}/environ")).split("\0")
+        pairs = (entry.partition("=") for entry in entries)
         return {name: value for name, _, value in pairs}
 
 

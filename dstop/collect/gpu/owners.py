@@ -1,9 +1,9 @@
 """What /proc tells about the pids that the driver names, and about the job's hold on the cards."""
 
-import os
 import re
 from collections.abc import Iterable
 
+from dstop import procfs
 from dstop.collect import programs
 
 INITIAL_PID_NAMESPACE = "pid:[4026531836]"
@@ -25,10 +25,7 @@ class Owners:
     def __init__(self, proc: str = "/proc") -> None:
         self._proc = proc
         self._known: dict[int, Owner] = {}
-        try:
-            self.contained = os.readlink(f"{proc}/self/ns/pid") != INITIAL_PID_NAMESPACE
-        except OSError:
-            self.contained = False
+        self.contained = procfs.link(f"{proc}/self/ns/pid") not in ("", INITIAL_PID_NAMESPACE)
         self.wsl = b"microsoft" in self._read("sys/kernel", "osrelease").lower()
 
     def identify(self, pids: Iterable[int], job: set[int]) -> dict[int, Owner]:
@@ -77,12 +74,7 @@ class Owners:
         return Owner(self.name(pid), ancestor in job)
 
     def _parent(self, pid: int) -> int:
-        fields = self._read(pid, "stat").rpartition(b")")[2].split()
-        return int(fields[1]) if len(fields) > 1 else 0
+        return procfs.stat_number(pid, procfs.PARENT, self._proc) or 0
 
     def _read(self, folder: int | str, name: str) -> bytes:
-        try:
-            with open(f"{self._proc}/{folder}/{name}", "rb") as file:
-                return file.read()
-        except OSError:
-            return b""
+        return procfs.read_bytes(f"{self._proc}/{folder}/{name}")

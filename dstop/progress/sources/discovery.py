@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
-from dstop.progress import procfs
+from dstop import procfs
 from dstop.progress.sources.file import FileStream
 from dstop.progress.sources.stream import Stream, StreamKind
 
@@ -44,7 +44,7 @@ class Discovery:
         tried: dict[Identity, Outlet | None] = {}
         for pid in pids:
             for descriptor in (1, 2):
-                status = procfs.status_of(f"/proc/{pid}/fd/{descriptor}")
+                status = procfs.file_status(f"/proc/{pid}/fd/{descriptor}")
                 if not status:
                     continue
                 if _identity(status) not in tried:
@@ -67,10 +67,10 @@ class Discovery:
 
     def _follow(self, pid: int, descriptor: int, stages: int) -> Outlet | None:
         link = f"/proc/{pid}/fd/{descriptor}"
-        target = procfs.target_of(link)
+        target = procfs.link(link)
         if target.startswith("/dev/pts/"):
             return self._terminal(pid, link, target)
-        status = procfs.status_of(link)
+        status = procfs.file_status(link)
         if not status or not stat.S_ISFIFO(status.st_mode) or not stages:
             return None
         for reader in _readers(target):
@@ -80,7 +80,7 @@ class Discovery:
         return None
 
     def _file(self, kind: StreamKind, link: str) -> Outlet | None:
-        status, name = procfs.status_of(link), procfs.target_of(link)
+        status, name = procfs.file_status(link), procfs.link(link)
         if not status or not stat.S_ISREG(status.st_mode):
             return None
         return Outlet(_identity(status), kind, lambda: FileStream(kind, name, link, self._regex))
@@ -88,7 +88,7 @@ class Discovery:
     def _terminal(self, pid: int, link: str, terminal: str) -> Outlet | None:
         if relay := _relay_above(pid):
             return self._file("run", f"/proc/{relay}/fd/1")
-        status = procfs.status_of(link)
+        status = procfs.file_status(link)
         if not status or _is_our_terminal(status):
             return None
         # Imported here, since a job that writes to a file needs neither these nor what they import.
@@ -102,15 +102,21 @@ class Discovery:
         return Outlet(_identity(status), kind, lambda: PaneStream(kind, pane.name, pane, terminal, self._regex))
 
 
+def open_event_files(pid: int) -> dict[str, str]:
+    """Those of the process's open files that are TensorBoard's and that it writes."""
+    files = procfs.open_files(pid).items()
+    return {link: name for link, name in files if "tfevents" in os.path.basename(name) and procfs.is_written(link)}
+
+
 def advice(pid: int) -> str:
     """What to do when no output can be read."""
-    target = procfs.target_of(f"/proc/{pid}/fd/1")
-    if not target and procfs.status_of(f"/proc/{pid}") and not procfs.numbered(f"/proc/{pid}/fd"):
+    target = procfs.link(f"/proc/{pid}/fd/1")
+    if not target and procfs.file_status(f"/proc/{pid}") and not procfs.list_numbers(f"/proc/{pid}/fd"):
         return "this user cannot see where the job's output goes: run dstop as the job's owner, or give --log FILE"
     if target.startswith("/dev/pts/"):
-        if target == procfs.target_of("/proc/self/fd/1"):
+        if target == procfs.link("/proc/self/fd/1"):
             return "the job prints to dstop's own terminal: run dstop in another tmux pane, or give --log FILE"
-        if "TMUX" in procfs.environment_of(pid):
+        if procfs.environment(pid, ["TMUX"]):
             return "tmux does not give the job's pane: put the tmux that runs it on dstop's PATH, or give --log FILE"
         place = "only to a terminal"
     elif target.startswith(("pipe:", "socket:")):
@@ -126,7 +132,7 @@ def _identity(status: os.stat_result) -> Identity:
 
 def _readers(pipe: str) -> Iterator[int]:
     # Newest first, since a pipeline's stages start together.
-    return (pid for pid in reversed(procfs.numbered("/proc")) if procfs.target_of(f"/proc/{pid}/fd/0") == pipe)
+    return (pid for pid in reversed(procfs.list_numbers("/proc")) if procfs.link(f"/proc/{pid}/fd/0") == pipe)
 
 
 def _written_by(reader: int, beside: int) -> list[str]:
@@ -138,16 +144,16 @@ def _written_by(reader: int, beside: int) -> list[str]:
 
 def _relay_above(pid: int) -> int | None:
     for _ in range(MOST_ANCESTORS):
-        kin = procfs.kin_of(pid)
-        if not kin:
+        parent = procfs.stat_number(pid, procfs.PARENT)
+        if not parent:
             break
-        pid = kin.parent
-        if any(word.endswith(RELAY_PROGRAM) for word in procfs.command_of(pid)[:5]):
+        pid = parent
+        if any(word.endswith(RELAY_PROGRAM) for word in procfs.command(pid)[:5]):
             return pid
     return None
 
 
 def _is_our_terminal(terminal: os.stat_result) -> bool:
     """There dstop's own figures would be read as the trainer's."""
-    ours = procfs.status_of("/proc/self/fd/1")
+    ours = procfs.file_status("/proc/self/fd/1")
     return ours is not None and os.path.samestat(ours, terminal)

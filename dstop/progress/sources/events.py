@@ -9,9 +9,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import closing, suppress
 
+from dstop import procfs
 from dstop.errand import Errand
-from dstop.progress import procfs
 from dstop.progress.plan import hides_progress_bar
+from dstop.progress.sources.discovery import open_event_files
 from dstop.progress.sources.estimate import Estimate
 from dstop.progress.sources.event_epochs import EventEpochs, with_loss
 from dstop.progress.sources.heartbeat import Heartbeat
@@ -146,12 +147,12 @@ class DeepSpeechEvents(EventSource):
         missing = {
             f"{self.folder}/{name}": kind for name, kind in DEEPSPEECH_FOLDERS.items() if kind not in self._files
         }
-        statuses = (procfs.status_of(procfs.inside(self.pid, folder)) for folder in missing)
+        statuses = (procfs.file_status(procfs.inside(self.pid, folder)) for folder in missing)
         times = [status and status.st_mtime_ns for status in statuses]
         if times == self._folder_times:
             return
         self._folder_times = times
-        for link, name in procfs.event_files(self.pid).items():
+        for link, name in open_event_files(self.pid).items():
             if kind := missing.pop(os.path.dirname(name), None):
                 self._files[kind] = EventFile(link)
 
@@ -171,5 +172,5 @@ def _planned_steps(plan: Plan, gpus: int) -> dict[PhaseKind, int]:
 
 def _gpu_count(pid: int) -> int:
     opened = {name for name in procfs.open_files(pid).values() if re.fullmatch(r"/dev/nvidia[0-9]+", name)}
-    visible = procfs.environment_of(pid).get("CUDA_VISIBLE_DEVICES")
+    visible = procfs.environment(pid, ["CUDA_VISIBLE_DEVICES"]).get("CUDA_VISIBLE_DEVICES")
     return max(min(len(opened), len(visible.split(","))) if visible else len(opened), 1)

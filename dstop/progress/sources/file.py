@@ -7,8 +7,8 @@ import threading
 from contextlib import suppress
 
 from dstop.errand import Errand
+from dstop.procfs import file_status, open_regular
 from dstop.progress.parser import OutputParser
-from dstop.progress.procfs import open_regular, status_of
 from dstop.progress.sources.stream import Stream, StreamKind
 from dstop.records import Record
 
@@ -130,7 +130,7 @@ class FileStream(Stream):
         return self._parser.feed(data.lstrip(b"\0"), t)
 
     def _follow_name(self, t: float) -> list[Record]:
-        named = status_of(self._name) if self._name else None
+        named = file_status(self._name) if self._name else None
         if not self._name or not named or (named.st_dev, named.st_ino) == self.identity:
             return []
         rotated, self._file = self._file, open_regular(self._name)

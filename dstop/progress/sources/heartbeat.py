@@ -1,6 +1,6 @@
 """A trainer's count of write calls, which rises with its steps although nothing of what it writes can be read."""
 
-from dstop.progress.procfs import numbered, write_calls
+from dstop.procfs import list_numbers, write_calls
 
 
 class Heartbeat:
@@ -31,5 +31,5 @@ class Heartbeat:
         return max(gains.get(self._thread, 0), 0)
 
     def _all_threads(self) -> dict[int, int]:
-        threads = [self._pid] if self._has_bar else numbered(f"/proc/{self._pid}/task")
+        threads = [self._pid] if self._has_bar else list_numbers(f"/proc/{self._pid}/task")
         return {thread: write_calls(self._pid, thread) or 0 for thread in threads}

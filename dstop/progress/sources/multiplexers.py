@@ -12,18 +12,20 @@ import tempfile
 import time
 from pathlib import Path
 
-from dstop.progress import procfs
+from dstop import procfs
 
 CLIENT_TIMEOUT_S = 5.0
 HARDCOPY_WAIT_S = 0.005
 HARDCOPY_TRIES = 200
+
+_SCREEN_VARIABLES = ("SCREENDIR", "HOME")  # they tell a client where the sockets are
 
 
 class _Client:
     def __init__(self, program: str, pid: int, environment: dict[str, str]) -> None:
         self._environment = {"LC_ALL": "C.UTF-8", "TERM": "dumb", **environment}
         # A client obeys its server, so root talks to a user's server as that user.
-        owner = procfs.status_of(f"/proc/{pid}")
+        owner = procfs.file_status(f"/proc/{pid}")
         self._program = shutil.which(program) if owner else None
         self.user = (owner.st_uid, owner.st_gid) if owner and owner.st_uid != os.geteuid() else None
 
@@ -57,15 +59,14 @@ class TmuxPane:
 
     @classmethod
     def showing(cls, pid: int, terminal: str) -> "TmuxPane | None":
-        environment = procfs.environment_of(pid)
+        environment = procfs.environment(pid, ("TMUX", "TMUX_PANE"))
         socket, pane = environment.get("TMUX", "").rsplit(",", 2)[0], environment.get("TMUX_PANE", "")
         if not socket.startswith("/") or not re.fullmatch(r"%[0-9]{1,9}", pane):
             return None
-        ours, theirs = procfs.status_of(socket), procfs.status_of(procfs.inside(pid, socket))
+        ours, theirs = procfs.file_status(socket), procfs.file_status(procfs.inside(pid, socket))
         # The plain path outlives the process, and so still serves for its last words.
-        found = cls(
-            pid, socket if ours and theirs and os.path.samestat(ours, theirs) else procfs.inside(pid, socket), pane
-        )
+        is_shared = ours and theirs and os.path.samestat(ours, theirs)
+        found = cls(pid, socket if is_shared else procfs.inside(pid, socket), pane)
         # The variables are inherited by programs on other terminals too.
         return found if found._ask("#{pane_tty}") == f"{terminal}\n" else None
 
@@ -82,21 +83,21 @@ class TmuxPane:
 class ScreenWindow:
     def __init__(self, pid: int, terminal: str, environment: dict[str, str]) -> None:
         self.name = f"screen window {environment['WINDOW']} of {environment['STY']}"
-        self._client = _Client("screen", pid, {k: v for k, v in environment.items() if k in ("SCREENDIR", "HOME")})
+        self._client = _Client("screen", pid, {k: v for k, v in environment.items() if k in _SCREEN_VARIABLES})
         self._address = ["-S", environment["STY"], "-p", environment["WINDOW"]]
         self._terminal = terminal
 
     @classmethod
     def showing(cls, pid: int, terminal: str) -> "ScreenWindow | None":
-        environment = procfs.environment_of(pid)
-        kin, status = procfs.kin_of(pid), procfs.status_of(terminal)
-        leader = procfs.kin_of(kin.session) if kin else None
-        if not leader or not status or leader.terminal != status.st_rdev or not shutil.which("screen"):
+        environment = procfs.environment(pid, ("STY", "WINDOW", *_SCREEN_VARIABLES))
+        leader, status = procfs.stat_number(pid, procfs.SESSION), procfs.file_status(terminal)
+        if not leader or not status or not shutil.which("screen"):
+            return None
+        if procfs.stat_number(leader, procfs.TERMINAL) != status.st_rdev:
             return None
         # A session is named after its server, which starts each window's first process.
-        is_window = (
-            environment.get("STY", "").startswith(f"{leader.parent}.") and environment.get("WINDOW", "").isdigit()
-        )
+        server = procfs.stat_number(leader, procfs.PARENT)
+        is_window = environment.get("STY", "").startswith(f"{server}.") and environment.get("WINDOW", "").isdigit()
         return cls(pid, terminal, environment) if is_window else None
 
     def capture(self, scrollback_rows: int) -> str | None:
@@ -134,7 +135,7 @@ def _when_written(path: Path) -> bytes:
     size = 0
     for _ in range(HARDCOPY_TRIES):
         time.sleep(HARDCOPY_WAIT_S)
-        status = procfs.status_of(str(path))
+        status = procfs.file_status(str(path))
         if status and status.st_size == size > 0:
             break
         size = status.st_size if status else 0

@@ -6,8 +6,8 @@ import resource
 import time
 from typing import NamedTuple, Protocol
 
+from dstop import procfs
 from dstop.errand import Errand
-from dstop.progress import procfs
 from dstop.progress.parser import OutputParser
 from dstop.progress.sources.overlap import unseen
 from dstop.progress.sources.stream import Stream, StreamKind
@@ -76,7 +76,7 @@ class PaneStream(Stream):
 
     def _has_printed(self) -> bool:
         """The count of writes moves at once, but for any file; the terminal's time stamp only every few seconds."""
-        status = procfs.status_of(self._terminal)
+        status = procfs.file_status(self._terminal)
         stamp = status.st_mtime if status else 0.0
         if self.watched_closely:
             activity: object = (stamp, [procfs.write_calls(pid) for pid in self.writers[:MOST_WRITERS]])
@@ -117,8 +117,8 @@ class PaneStream(Stream):
     def _since_command(self, text: str) -> str:
         """Earlier runs, and their errors, may stand above the line on which this one was typed."""
         for pid in self.writers:
-            program, *arguments = procfs.command_of(pid)
-            typed = text.rfind(" ".join([os.path.basename(program), *arguments[:2]])) if arguments else -1
+            words = procfs.command(pid)
+            typed = text.rfind(" ".join([os.path.basename(words[0]), *words[1:3]])) if len(words) > 1 else -1
             if typed >= 0:
                 return text[text.find("\n", typed) + 1 :]
         return text

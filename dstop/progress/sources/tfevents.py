@@ -9,7 +9,7 @@ import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from dstop.progress.procfs import open_regular
+from dstop.procfs import open_regular
 
 PIECE = 64 * 1024
 LONGEST_EVENT = 16 * 1024  # longer ones hold graphs, images or audio, and are passed over unread

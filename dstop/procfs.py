@@ -1,0 +1,139 @@
+"""The rare reads of /proc and /sys, and of a job's own files. What is gone or forbidden reads as empty.
+
+The NVML helper imports this, so it does without `typing`.
+"""
+
+import os
+import re
+import stat
+import time
+from collections.abc import Collection
+from io import BufferedReader
+
+LONGEST_COMMAND = 128 * 1024
+# Fields of /proc/PID/stat, numbered as in proc(5).
+STATE, PARENT, SESSION, TERMINAL, START_TICKS = 3, 4, 6, 7, 22
+
+_WRITE_CALLS = re.compile(rb"syscw: (\d+)")
+
+
+def read_bytes(path: str, limit: int = -1) -> bytes:
+    try:
+        with open(path, "rb", buffering=0 if limit < 0 else limit) as file:
+            return file.read(limit)
+    except OSError:
+        return b""
+
+
+def read_text(path: str, limit: int = -1) -> str:
+    # These words end up in records, and JSON has no room for lone surrogates.
+    return read_bytes(path, limit).decode(errors="replace")
+
+
+def can_open(path: str) -> bool:
+    try:
+        os.close(os.open(path, os.O_RDONLY))
+    except OSError:
+        return False
+    return True
+
+
+def open_regular(path: str) -> BufferedReader:
+    """Raises OSError for any other kind: even to open a pipe or terminal for reading disturbs its users."""
+    handle = os.open(path, os.O_PATH)
+    try:
+        if not stat.S_ISREG(os.fstat(handle).st_mode):
+            raise OSError(0, "not a regular file")
+        return open(f"/proc/self/fd/{handle}", "rb")
+    finally:
+        os.close(handle)
+
+
+def file_status(path: str) -> os.stat_result | None:
+    try:
+        return os.stat(path)
+    except (OSError, ValueError):
+        return None
+
+
+def list_numbers(folder: str) -> list[int]:
+    try:
+        return sorted(int(name) for name in os.listdir(folder) if name.isdigit())
+    except OSError:
+        return []
+
+
+def link(path: str) -> str:
+    try:
+        return os.readlink(os.fsencode(path)).decode(errors="replace")
+    except OSError:
+        return ""
+
+
+def inside(pid: int, path: str) -> str:
+    """Our name for what the process calls `path`: it has a folder, and perhaps a root, of its own."""
+    return f"/proc/{pid}/root{path}" if path.startswith("/") else f"/proc/{pid}/cwd/{path}"
+
+
+def open_files(pid: int) -> dict[str, str]:
+    """Each descriptor's link in /proc, and what it points to."""
+    paths = (f"/proc/{pid}/fd/{descriptor}" for descriptor in list_numbers(f"/proc/{pid}/fd"))
+    return {path: link(path) for path in paths}
+
+
+def is_written(descriptor_link: str) -> bool:
+    """Such a link has the permissions that its file was opened with."""
+    try:
+        return bool(os.lstat(descriptor_link).st_mode & stat.S_IWUSR)
+    except OSError:
+        return False
+
+
+def status(pid: int) -> dict[str, list[str]]:
+    lines = (line.partition(":") for line in read_text(f"/proc/{pid}/status").split("\n"))
+    return {name: value.split() for name, _, value in lines}
+
+
+def stat_word(pid: int, field: int, proc: str = "/proc") -> str:
+    """One of the fields from STATE on. The name before them may hold anything."""
+    words = read_text(f"{proc}/{pid}/stat").rpartition(")")[2].split()
+    return words[field - STATE] if field - STATE < len(words) else ""
+
+
+def stat_number(pid: int, field: int, proc: str = "/proc") -> int | None:
+    word = stat_word(pid, field, proc)
+    return int(word) if word else None
+
+
+def owner(pid: int) -> int | None:
+    folder = file_status(f"/proc/{pid}")
+    return folder.st_uid if folder else None
+
+
+def command(pid: int) -> tuple[str, ...]:
+    """Waits for the process's mmap lock, as `environment` does: keep both off the sampling thread."""
+    words = read_text(f"/proc/{pid}/cmdline", LONGEST_COMMAND).removesuffix("\0").split("\0")
+    if any(words[1:]):
+        return tuple(words)
+    # A process that sets its title fills the rest with NULs.
+    return (words[0],) if words[0] else ()
+
+
+def environment(pid: int, names: Collection[str]) -> dict[str, str]:
+    pairs = (variable.partition("=") for variable in read_text(f"/proc/{pid}/environ").split("\0"))
+    return {name: value for name, _, value in pairs if name in names}
+
+
+def soft_limits(pid: int) -> dict[str, int]:
+    """The finite ones, under names such as "open files"."""
+    rows = ((line[4:25].strip(), line[26:46].strip()) for line in read_text(f"/proc/{pid}/limits").splitlines())
+    return {name: int(soft) for name, soft in rows if soft.isdigit()}
+
+
+def write_calls(pid: int, thread: int | None = None) -> int | None:
+    found = _WRITE_CALLS.search(read_bytes(f"/proc/{pid}/io" if thread is None else f"/proc/{pid}/task/{thread}/io"))
+    return int(found[1]) if found else None
+
+
+def age_s(start_ticks: int) -> float:
+    return max(0.0, time.clock_gettime(time.CLOCK_BOOTTIME) - start_ticks / os.sysconf("SC_CLK_TCK"))
