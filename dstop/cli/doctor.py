@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Iterable, Sequence
 from contextlib import closing
+from typing import TypeVar
 
 from dstop.cli.output import write_page
 from dstop.cli.target import Target, resolve_target
@@ -23,6 +24,8 @@ from dstop.records.gpu import GpuInventory, GpuSample
 from dstop.records.progress import ProgressSource
 from dstop.report.page import Page, Section, Statement, Tone
 from dstop.text import count
+
+Wanted = TypeVar("Wanted")
 
 PATIENCE_S = 3.0
 TITLE_WIDTH = 27
@@ -73,11 +76,15 @@ def _statement(signal: Signal) -> Statement:
     return Statement(tone, f"{signal.title:{TITLE_WIDTH}} {signal.detail}", advice=signal.remedy)
 
 
+def _newest(kind: type[Wanted], records: Sequence[Record]) -> Wanted | None:
+    return next((record for record in reversed(records) if isinstance(record, kind)), None)
+
+
 def _gpu_signals(pids: list[int]) -> list[Signal]:
     with closing(GpuWatcher(1.0)) as watcher:
         watcher.settle(PATIENCE_S, pids)
         records = watcher.poll(0.0, pids)
-    inventory = next((record for record in records if isinstance(record, GpuInventory)), None)
+    inventory = _newest(GpuInventory, records)
     if inventory is None or inventory.state != "ok":
         reason = inventory.reason if inventory else None
         remedy = GPU_REMEDIES.get(inventory.state if inventory else "waiting", "see whether nvidia-smi works")
@@ -88,7 +95,7 @@ def _gpu_signals(pids: list[int]) -> list[Signal]:
 
 
 def _card_signals(records: Sequence[Record]) -> Iterable[Signal]:
-    sample = next((record for record in records if isinstance(record, GpuSample)), None)
+    sample = _newest(GpuSample, records)
     for reading in sample.readings if sample else ():
         title = f"the job's share of GPU {reading.index}"
         if reading.fault:
@@ -105,7 +112,7 @@ def _framework_signal(pids: list[int]) -> Signal:
         records = watcher.poll(0.0, pids)
         watcher.settle(PATIENCE_S)
         records += watcher.poll(0.0, pids)
-    framework = next((record for record in reversed(records) if isinstance(record, Framework)), Framework(0.0))
+    framework = _newest(Framework, records) or Framework(0.0)
     if framework.name is None:
         return Signal("framework", "framework", False, framework.reason or "no TensorFlow, PyTorch or JAX is loaded")
     build = {None: None, True: "(GPU build)", False: "(CPU build)"}[framework.gpu_build]
@@ -117,7 +124,7 @@ def _progress_signal(pids: list[int], log: str | None) -> Signal:
         records = reader.poll(0.0, pids)
         reader.settle(PATIENCE_S)
         records += reader.poll(0.0, pids)
-    source = next((record for record in reversed(records) if isinstance(record, ProgressSource)), None)
+    source = _newest(ProgressSource, records)
     if source is None:
         return Signal("progress", "progress", False, "no source was found in time", "give --log FILE")
     if source.kind is None:

@@ -10,7 +10,7 @@ from typing import BinaryIO
 from dstop.analysis import Analysis
 from dstop.cli.output import say
 from dstop.errors import DstopError
-from dstop.progress.logfile import read_log
+from dstop.progress.logfile import GZIP_MAGIC, read_log
 from dstop.recording.reader import RecordingReader, is_recording
 from dstop.records import Record
 from dstop.records.facts import KernelLine
@@ -18,7 +18,6 @@ from dstop.records.progress import Output
 from dstop.report.source import Source
 
 HEAD_BYTES = 4096
-GZIP_MAGIC = b"\x1f\x8b"
 PROGRESS_BAR_FROM_BYTES = 2 << 20
 
 

@@ -3,12 +3,12 @@
 import contextlib
 import os
 import select
-import signal
 import time
 from typing import NamedTuple
 
 from dstop._ext import exits
 from dstop.collect.connector import Connector
+from dstop.text import signal_name
 
 PROBE_CODE = 42
 PATIENCE_S, RETRY_S = 0.2, 0.002  # a status can come a moment after the end
@@ -26,10 +26,7 @@ class Exit(NamedTuple):
     @property
     def signal(self) -> str | None:
         number = (self.status or 0) & 0x7F
-        try:
-            return signal.Signals(number).name if number else None
-        except ValueError:
-            return f"SIG{number}"
+        return signal_name(number) if number else None
 
 
 class Exits:

@@ -14,7 +14,7 @@ from dstop.records import Record
 from dstop.records.progress import Output, Progress, ProgressSource
 
 CHUNK_BYTES = 1 << 20
-_GZIP_MAGIC = b"\x1f\x8b"
+GZIP_MAGIC = b"\x1f\x8b"
 _GZIP_WINDOW = zlib.MAX_WBITS | 16
 _OTHER_ARCHIVES = {b"BZh91AY": "bzip2", b"\xfd7zXZ\0": "xz", b"\x28\xb5\x2f\xfd": "zstd", b"PK\3\4": "zip"}
 # UTF-32's marks begin with UTF-16's.
@@ -77,7 +77,7 @@ def _unpacked(chunks: Iterator[bytes], name: str) -> Iterator[bytes]:
     for magic, archive in _OTHER_ARCHIVES.items():
         if chunk.startswith(magic):
             raise DstopError(f"{name} is {archive}-compressed; unpack it, or pipe it to `dstop report -`")
-    if not chunk.startswith(_GZIP_MAGIC):
+    if not chunk.startswith(GZIP_MAGIC):
         yield chunk
         yield from chunks
         return
@@ -85,7 +85,7 @@ def _unpacked(chunks: Iterator[bytes], name: str) -> Iterator[bytes]:
     inflater = zlib.decompressobj(_GZIP_WINDOW)
     while chunk := chunk or next(chunks, b""):
         if inflater.eof:
-            if not _GZIP_MAGIC.startswith(chunk[:2]):
+            if not GZIP_MAGIC.startswith(chunk[:2]):
                 return  # padding
             inflater = zlib.decompressobj(_GZIP_WINDOW)
         try:

@@ -11,6 +11,7 @@ from dstop.collect.gpu.process import HelperProcess
 from dstop.collect.gpu.schedule import SHORTEST_PERIOD_S
 from dstop.records import Record
 from dstop.records.gpu import GpuInventory, GpuSample
+from dstop.text import signal_name
 
 SLOW_START_S = 1.5
 # Without persistence mode, starting takes seconds for each idle card.
@@ -131,7 +132,7 @@ class GpuWatcher:
 
     def _explain_end(self, status: int) -> None:
         if -status in _CRASH_SIGNALS:
-            self._fail("crashed", f"the NVIDIA library crashed ({signal.Signals(-status).name})")
+            self._fail("crashed", f"the NVIDIA library crashed ({signal_name(-status)})")
         elif status >= 0:
             self._fail("failed", f"the process that reads the GPUs ended with status {status}")
         else:
