@@ -2,12 +2,11 @@
 
 import argparse
 import signal
-import socket
 import sys
 
 from dstop.cli.output import say
 from dstop.cli.watch import has_screen, watch
-from dstop.errors import DstopError, UsageError
+from dstop.errors import UsageError
 from dstop.launch.trainer import Trainer
 from dstop.progress.parser import OutputParser
 from dstop.recording.writer import Recorder
@@ -49,11 +48,9 @@ def _check_before_start(options: argparse.Namespace) -> None:
     if options.record is not None:
         Recorder(options.record, "trainer").close()  # which removes a file that got no record
     if options.prometheus:
-        host, port = options.prometheus
-        try:
-            socket.create_server((host, port), family=socket.getaddrinfo(host, port)[0][0]).close()
-        except (OSError, UnicodeError) as error:
-            raise DstopError(f"cannot serve metrics on {host}:{port}: {getattr(error, 'strerror', error)}") from None
+        from dstop.export.prometheus import check_address
+
+        check_address(*options.prometheus)
 
 
 def _take_leave(trainer: Trainer, status: int | None) -> None:

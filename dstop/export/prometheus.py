@@ -2,7 +2,8 @@
 
 import socket
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from socketserver import ThreadingTCPServer
 
 from prometheus_client import CollectorRegistry, Metric, MetricsHandler
@@ -35,7 +36,7 @@ class MetricsServer(ThreadingTCPServer):
         registry.register(_FeedCollector(feed))
         handler = MetricsHandler.factory(registry)
         handler.timeout = SILENT_CLIENT_S  # type: ignore[attr-defined]
-        self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        self.address_family = _family(host)
         super().__init__((host, port), handler)
         self._closing = False
         self._thread = threading.Thread(target=self._serve, name="metrics", daemon=True)
@@ -57,8 +58,24 @@ class MetricsServer(ThreadingTCPServer):
 
 
 def serve_metrics(feed: Feed, host: str, port: int) -> MetricsServer:
-    try:
+    with _explained(host, port):
         return MetricsServer(feed, host, port)
+
+
+def check_address(host: str, port: int) -> None:
+    """Fail now if `serve_metrics` would."""
+    with _explained(host, port):
+        socket.create_server((host, port), family=_family(host)).close()
+
+
+def _family(host: str) -> socket.AddressFamily:
+    return socket.AF_INET6 if ":" in host else socket.AF_INET
+
+
+@contextmanager
+def _explained(host: str, port: int) -> Iterator[None]:
+    try:
+        yield
     except (OSError, TypeError) as error:  # TypeError: a host name that cannot be encoded
         reason = error.strerror if isinstance(error, OSError) else error
         raise DstopError(f"cannot serve metrics on {host}:{port}: {reason}") from None

@@ -127,6 +127,7 @@ def test_dstop_says_how_to_attach_again_and_then_finds_the_log(start, tmp_path):
         ("--record taken -- touch started", 1, "taken exists already"),
         ("--progress-regex ( -- touch started", 2, "progress-regex"),
         ("--prometheus {port} -- touch started", 1, "Address already in use"),
+        ("--prometheus localhost:{port} -- touch started", 1, "Address already in use"),
     ],
 )
 def test_a_wrong_call_starts_nothing_and_leaves_nothing(tmp_path, arguments, status, cause):
