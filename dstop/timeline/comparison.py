@@ -24,7 +24,7 @@ def compare(phase: Phase, best: Phase) -> Slowdown | None:
             best_s = best.curve.seconds_between(first, last) or 0.0
     if best_s < _SHORTEST_S or taken_s <= 0:
         return None
-    return Slowdown(taken_s / best_s, best, taken_s - best_s)
+    return Slowdown(taken_s / best_s, best)
 
 
 @dataclass(slots=True)
@@ -58,14 +58,9 @@ class Peers:
     def reference(self) -> Phase | None:
         """The best, or one nearly as fast of which more than the last line is known."""
         best, detailed = self.best, self.best_detailed
-        if (
-            best
-            and detailed
-            and detailed is not best
-            and (detailed.steps_per_s or 0) * _NEARLY_AS_FAST >= (best.steps_per_s or 0)
-        ):
-            return detailed
-        return best
+        if best is None or detailed is None or detailed is best:
+            return best
+        return detailed if (detailed.steps_per_s or 0) * _NEARLY_AS_FAST >= (best.steps_per_s or 0) else best
 
 
 def _better(holder: Phase | None, challenger: Phase) -> Phase:

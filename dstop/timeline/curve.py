@@ -34,16 +34,12 @@ class Curve:
     def last_step(self) -> float:
         return self._steps[-1]
 
-    @property
-    def last_seconds(self) -> float:
-        return self._seconds[-1]
-
     def add(self, step: int, seconds: float, loss: float | None) -> None:
         steps = self._steps
         if len(steps) > 2 and steps[-1] - steps[-2] < self._spacing:
-            self._drop(-1)
+            self._drop_last()
         while steps and (steps[-1] >= step or self._seconds[-1] > seconds):
-            self._drop(-1)
+            self._drop_last()
         steps.append(step)
         self._seconds.append(seconds)
         self._losses.append(math.nan if loss is None else loss)
@@ -87,13 +83,15 @@ class Curve:
     def _step_at(self, seconds: float) -> float:
         return _interpolate(self._seconds, self._steps, seconds)
 
-    def _drop(self, place: int) -> None:
-        del self._steps[place], self._seconds[place], self._losses[place]
+    def _drop_last(self) -> None:
+        del self._steps[-1], self._seconds[-1], self._losses[-1]
 
 
 def _interpolate(known: "array[float]", sought: "array[float]", value: float) -> float:
     place = bisect_left(known, value)
-    if place == 0 or place == len(known):
-        return sought[place and -1]
+    if place == 0:
+        return sought[0]
+    if place == len(known):
+        return sought[-1]
     share = (value - known[place - 1]) / (known[place] - known[place - 1])
     return sought[place - 1] + share * (sought[place] - sought[place - 1])

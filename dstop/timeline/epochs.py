@@ -67,11 +67,6 @@ class Epochs:
         return self._pace.usual_gap_s
 
     @property
-    def longest_gap_s(self) -> float | None:
-        """The longest wait for an advance that the run has come back from, between phases too."""
-        return self._pace.longest_gap_s
-
-    @property
     def activity(self) -> Activity:
         phase = self.current
         if phase is None:

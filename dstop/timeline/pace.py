@@ -13,7 +13,6 @@ class Pace:
     def __init__(self) -> None:
         self.advanced_t: float | None = None
         self.usual_gap_s: float | None = None
-        self.longest_gap_s: float | None = None
         self._marks: deque[tuple[float, int]] = deque(maxlen=_MOST_MARKS)  # when each step was reached
         self._gaps: deque[float] = deque(maxlen=5)
         self._rate: float | None = None
@@ -40,11 +39,9 @@ class Pace:
 
     def note(self, t: float, within_phase: bool) -> None:
         """Something advanced."""
-        if self.advanced_t is not None and self._timed and (gap_s := t - self.advanced_t) > 0:
-            self.longest_gap_s = max(gap_s, self.longest_gap_s or 0)
-            if within_phase:
-                self._gaps.append(gap_s)
-                self.usual_gap_s = sorted(self._gaps)[len(self._gaps) // 2]
+        if within_phase and self._timed and self.advanced_t is not None and t > self.advanced_t:
+            self._gaps.append(t - self.advanced_t)
+            self.usual_gap_s = sorted(self._gaps)[len(self._gaps) // 2]
         self.advanced_t, self._timed = t, True
 
     def mark(self, t: float, step: int) -> None:

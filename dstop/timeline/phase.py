@@ -145,7 +145,6 @@ class Slowdown:
 
     ratio: float
     best: Phase
-    lost_s: float = 0.0  # how much longer those steps took
 
 
 @dataclass(frozen=True, slots=True)
@@ -158,4 +157,3 @@ class EpochRow:
     train_slowdown: Slowdown | None
     validation_slowdown: Slowdown | None
     usage: Usage | None
-    test: Phase | None = None

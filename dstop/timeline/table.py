@@ -15,14 +15,14 @@ _EPOCHS_IN_DETAIL = 3
 
 def make_row(group: Group, slowdown: Callable[[Phase], Slowdown | None]) -> EpochRow:
     train, parts = group.train, group.validations
-    validation = _sum_phases(parts) if len(parts) > 1 else parts[0] if parts else None
+    validation = _sum_phases(parts) if len(parts) > 1 else next(iter(parts), None)
     main = train or (parts[0] if parts else group.test)
     usage = main.usage if main else None
     peaks = [part.meter.peak_resident_bytes or 0 for part in parts if part.meter]
     if usage and max(peaks, default=0) > (usage.peak_resident_bytes or 0):
         usage = replace(usage, peak_resident_bytes=max(peaks))
     train_slowdown = slowdown(train) if train else None
-    return EpochRow(group.epoch, train, validation, train_slowdown, _sum_slowdowns(parts, slowdown), usage, group.test)
+    return EpochRow(group.epoch, train, validation, train_slowdown, _sum_slowdowns(parts, slowdown), usage)
 
 
 def loss_points(phases: list[Phase]) -> list[tuple[float, float]]:
@@ -71,4 +71,4 @@ def _sum_slowdowns(parts: list[Phase], slowdown: Callable[[Phase], Slowdown | No
         return found[0][1] if found else None
     taken_s = sum(seconds for seconds, _ in found)
     best_s = sum(seconds / each.ratio if each else seconds for seconds, each in found)
-    return Slowdown(taken_s / best_s, best, taken_s - best_s) if best_s else None
+    return Slowdown(taken_s / best_s, best) if best_s else None

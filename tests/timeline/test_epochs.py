@@ -89,7 +89,6 @@ def test_a_slow_epoch_is_seen_while_it_runs_and_in_its_row():
     first, second = run.finish().rows()
     assert first.train_slowdown.ratio == pytest.approx(1 / 6, rel=0.01)
     assert (second.train.finished, second.train_slowdown.ratio) == (True, pytest.approx(6, rel=0.01))
-    assert second.train_slowdown.lost_s == pytest.approx(500, rel=0.01)
 
 
 def test_time_left_when_only_the_last_line_of_the_reference_is_known():
@@ -108,7 +107,6 @@ def test_the_rate_falls_towards_zero_in_a_stall_and_comes_back():
     assert rates[2] < 0.2
     assert (run.epochs.advanced_t, run.epochs.usual_gap_s) == (21, 1)
     assert run.until(155).steps_per_s == pytest.approx(10, rel=0.05)
-    assert run.epochs.longest_gap_s == 120
 
 
 def test_there_is_a_rate_within_the_first_printed_second():
