@@ -1,17 +1,14 @@
 """Real torchrun on the CPU, with 8 ranks of 16 loader workers each, on 8 simulated GPUs."""
 
-import contextlib
 import os
 import re
 import signal
 
-import psutil
 import pytest
 
-from tests.support.cli import DSTOP, dstop_json, wait_for
+from tests.support.cli import DSTOP, dstop_json
 from tests.support.nvml import Card, NvmlDouble, Process
-from tests.support.tools import require
-from tests.support.trainers import modern_python, trainer_environment
+from tests.support.torchrun import torchrun
 
 RANKS, WORKERS, ODD_RANK = 8, 16, 5
 
@@ -32,29 +29,20 @@ for step, (batch,) in enumerate(torch.utils.data.DataLoader(data, batch_size=4, 
 
 
 @pytest.fixture
-def torchrun(spawn, tmp_path):
+def job(spawn, tmp_path):
     """The launcher's pid, and those of the ranks in order."""
+
+    def marks():
+        return sorted(tmp_path.glob("rank-*"))
+
     (tmp_path / "train.py").write_text(TRAINER)
-    # Its rendezvous listens on every address, so it gets a network with nothing but loopback.
-    command = [require("unshare"), "--user", "--map-root-user", "--net"]
-    command += ["sh", "-c", '"$0" link set lo up && exec "$@"', require("ip")]
-    command += [modern_python().with_name("torchrun"), f"--nproc-per-node={RANKS}", "--local-addr=127.0.0.1"]
-    command += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "train.py"]
-    launcher = spawn(command, cwd=tmp_path, env=trainer_environment(GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1"))
-    try:
-        wait_for(lambda: len(list(tmp_path.glob("rank-*"))) == RANKS or launcher.poll(), "the ranks", timeout=400)
-        assert launcher.poll() is None
-        yield launcher.pid, [int(mark.name.split("-")[2]) for mark in sorted(tmp_path.glob("rank-*"))]
-    finally:
-        # Each rank has a session of its own, which `spawn` does not reach.
-        for process in psutil.Process(launcher.pid).children(recursive=True) if launcher.poll() is None else ():
-            with contextlib.suppress(psutil.NoSuchProcess):
-                process.kill()
+    with torchrun(spawn, tmp_path / "train.py", RANKS, lambda: len(marks()) == RANKS) as launcher:
+        yield launcher.pid, [int(mark.name.split("-")[2]) for mark in marks()]
 
 
 @pytest.mark.timeout(600)
-def test_it_is_one_job_and_the_odd_rank_is_marked(torchrun, tmux, tmp_path):
-    launcher, ranks = torchrun
+def test_it_is_one_job_and_the_odd_rank_is_marked(job, tmux, tmp_path):
+    launcher, ranks = job
     cards = [Card("A100", [Process(pid, 90, 9000)], memory_total_mib=40960) for pid in ranks]
     driver = NvmlDouble(tmp_path, cards)
     report = dstop_json("--pid", launcher, "--once", env=driver.environment)

@@ -2,7 +2,7 @@
 
 import os
 import signal
-from contextlib import suppress
+from contextlib import closing
 
 import psutil
 import pytest
@@ -10,10 +10,8 @@ import pytest
 from dstop.collect.finder import find_trainers
 from dstop.records.facts import ProcessEnd
 from dstop.records.sample import ProcessTable, Sample
-from tests.support.cli import wait_for
 from tests.support.collecting import Watch
-from tests.support.tools import require
-from tests.support.trainers import modern_python, trainer_environment
+from tests.support.torchrun import torchrun
 
 RANKS, WORKERS, ODD_RANK = 3, 4, 1
 TRAINER = f"""
@@ -32,18 +30,21 @@ for step, batch in enumerate(loader):
 """
 
 
-def test_torchrun_is_one_job_with_a_row_for_each_rank(spawn, tmp_path):
-    (tmp_path / "ddp.py").write_text(TRAINER)
-    # Its rendezvous listens on every address, so it gets a network with nothing but loopback.
-    launcher = [require("unshare"), "--map-root-user", "--net", "sh", "-c", '"$0" ip link set lo up && exec "$@"']
-    launcher += [require("busybox"), modern_python().with_name("torchrun"), "--standalone", "--local-addr=127.0.0.1"]
-    environment, log = trainer_environment(GLOO_SOCKET_IFNAME="lo"), tmp_path / "log"
-    with log.open("w") as output:
-        job = spawn([*launcher, f"--nproc-per-node={RANKS}", "ddp.py"], cwd=tmp_path, env=environment, stdout=output)
-    wait_for(lambda: "step 3" in log.read_text(), "the first steps", timeout=150)
+@pytest.fixture
+def job(spawn, tmp_path):
+    script, log = tmp_path / "ddp.py", tmp_path / "log"
+    script.write_text(TRAINER)
+    with (
+        log.open("w") as output,
+        torchrun(spawn, script, RANKS, lambda: "step 3" in log.read_text(), stdout=output) as launcher,
+    ):
+        yield launcher
+
+
+def test_torchrun_is_one_job_with_a_row_for_each_rank(job):
     processes = [psutil.Process(job.pid), *psutil.Process(job.pid).children(recursive=True)]
     watch = Watch(job.pid, speed=4)
-    try:
+    with closing(watch.collector):
         found = [one for one in find_trainers() if one.pid in {process.pid for process in processes}]
         assert [(one.pid, one.name) for one in found] == [(job.pid, "ddp.py")]
         assert watch.collector.name == "ddp.py"
@@ -65,9 +66,3 @@ def test_torchrun_is_one_job_with_a_row_for_each_rank(spawn, tmp_path):
         job.send_signal(signal.SIGCONT)
         end = watch.until(ProcessEnd, lambda end: not end.worker)
         assert (end.pid, end.code) == (job.pid, 1)
-    finally:
-        watch.collector.close()
-        # torchrun gives each rank a session of its own.
-        for process in processes:
-            with suppress(psutil.NoSuchProcess):
-                process.kill()
