@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import os
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
@@ -23,6 +24,7 @@ Watch one training job, and learn why it is slow or why it died."""
 EXIT_STATUSES = """\
 exit status: 0 dstop did its work, 1 it could not, 2 a wrong call, 3 --fail-on was met"""
 
+COMMANDS = ("run", "replay", "report", "compare", "doctor", "demo", "completion")
 SHORTEST_INTERVAL_S, LONGEST_INTERVAL_S = 0.05, 60.0
 DEFAULTS: dict[str, Any] = {
     "pid": None,
@@ -59,7 +61,16 @@ class Parser(argparse.ArgumentParser):
 
 
 def parse(arguments: Sequence[str]) -> argparse.Namespace:
+    if arguments and arguments[0] not in COMMANDS:
+        _suggest_command(arguments[0])
     return argparse.Namespace(**DEFAULTS | vars(build_parser().parse_args(arguments)))
+
+
+def _suggest_command(word: str) -> None:
+    if word.isdigit():
+        raise UsageError(f"to watch process {word}, use: dstop --pid {word}")
+    if os.path.isfile(word):
+        raise UsageError(f"{word} needs a command before it, such as report, replay or run (see dstop --help)")
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -70,7 +81,7 @@ def build_parser() -> argparse.ArgumentParser:
     _add_watching(parser)
     _add_look(parser)
 
-    commands = parser.add_subparsers(dest="command", title="commands", metavar="", prog="dstop")
+    commands = parser.add_subparsers(dest="command", title="commands", metavar="COMMAND", prog="dstop")
     parser.set_defaults(command=None)
 
     def command(name: str, purpose: str, example: str) -> argparse.ArgumentParser:
