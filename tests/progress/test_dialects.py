@@ -47,6 +47,16 @@ def model(*lines):
         (" iteration     1,200/  500,000 | lm loss: 2.5E+00 | loss scale: 1.0 |", (T, None, 1200, None, 2.5)),
         ("INFO:tensorflow:loss = 0.41, step = 300 (1.2 sec)", (T, None, 300, None, 0.41)),
         ('{"step": 10, "loss": 0.41, "learning_rate": 0.1}', (T, None, 10, None, 0.41)),
+        ("[2,  4000] loss: 0.410", (T, 2, 4000, None, 0.41)),
+        ("loss: 0.410000  [ 6464/60000]", (T, None, 6464, None, 0.41)),
+        ("[3/25][50/1583]\tLoss_D: 0.4100\tLoss_G: 3.1000\tD(x): 0.5", (T, 3, 50, None, 0.41)),
+        ("Train: 3 [  50/1251 (  4%)]  Loss: 0.410 (0.52)  Time: 0.5s", (T, 3, 50, None, 0.41)),
+        ("[70/150] loss=0.41", (T, None, 70, None, 0.41)),
+        ("Epoch [3][50/7330]\tlr: 1e-3, loss_cls: 0.3000, loss: 0.4100", (T, 3, 50, None, 0.41)),
+        ("01/01 10:00:00 - mmengine - INFO - Epoch(train) [3][ 50/733]  loss: 0.41", (T, 3, 50, None, 0.41)),
+        (" iteration 20/ 500 | lm loss: 4.1E-01 | number of skipped iterations:   0 |", (T, None, 20, None, 0.41)),
+        ("epoch=3 batch_idx=50 train_loss=0.41", (T, 3, 50, None, 0.41)),
+        ("epoch 3 step 50 loss 0.41 error 0.3 best_wer 0.2", (T, 3, 50, None, 0.41)),
         ("Epoch 7 loss=0.41", (T, 7, None, None, 0.41)),
         ("Training: 120it [00:30,  4.00it/s, loss=0.41]", (T, None, 120, 30, 0.41)),
         ("Epoch 2:  50%|#####     | 1.20k/2.40k [01:00<01:00, 20.0it/s]", (T, 2, 1200, 60, None)),
@@ -81,6 +91,9 @@ def test_line(line, phase):
         "Epoch 00003: val_loss improved from 0.5 to 0.4, saving model to m.h5",
         "Epoch 0, global step 20: 'val_loss' reached 0.41 (best 0.41)",
         "Resuming from epoch 3 step 120",
+        "best epoch 3 loss 0.41",
+        "epoch 3 loss 0.41 is the best so far",
+        "[3/10] Building CXX object loss.o",
         "the loss information for step 3 is missing",
         "After epoch 3 my loss is 2.5 and it never goes down, what should I do?",
     ],
@@ -285,6 +298,11 @@ def test_a_loop_with_bars_and_sums_only():
 
 def test_a_stray_loss_does_not_replace_that_of_a_bar():
     assert read(deepspeech_line(0, 5, 1, 2.5), "sample loss: 9.0")[0][4] == 2.5
+
+
+@pytest.mark.parametrize("line", ["Train Epoch: 1 [640/60000 (1%)]\tLoss: 2.3", "loss: 2.300000  [  640/60000]"])
+def test_the_tutorials_that_count_samples(line):
+    assert model(line).current.in_samples
 
 
 def test_plain_lines_with_validation():

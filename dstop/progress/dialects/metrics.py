@@ -11,6 +11,7 @@ _LOSS = re.compile(
 )
 _HELD_OUT = re.compile(r"(?<![a-z])(?:val|valid|validation|dev|eval|test)(?:[_/]\w{1,12})?[ _/.:]{0,3}$")
 _WHOLE = re.compile(r"(?:^|[^\w/]|train(?:ing)?[_/]|total_|step_|avg_)$")
+_WHOLE_SUFFIXES = ("", "_step", "_epoch", "_train", "/train", "_total", "/total")
 _NOT_LOSSES = ("_scale", "_weight", "_scaler", "_coef")
 
 
@@ -30,7 +31,7 @@ def find_losses(text: str) -> Losses:
             continue
         if _HELD_OUT.search(before) or _HELD_OUT.search(suffix):
             held_out = value if held_out is None else held_out
-        elif whole is None and _WHOLE.search(before):
+        elif whole is None and suffix in _WHOLE_SUFFIXES and _WHOLE.search(before):
             whole = value
         elif part is None:
             part = value

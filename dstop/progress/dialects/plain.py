@@ -3,6 +3,7 @@
 epoch 3 step 120/500 loss 0.41
 iter 200: loss 2.1
 Train Epoch: 1 [640/60000 (1%)]  Loss: 2.3
+[1,  2000] loss: 2.2
 """
 
 import re
@@ -16,15 +17,28 @@ from dstop.records.notable import is_notable
 _NUMBER = r"(\d{1,3}(?:,\d{3}){1,3}|\d{1,12})"
 _OF_TOTAL = rf"(?: {{0,8}}(?:/|of) {{0,8}}{_NUMBER})?"
 _GAP = r"['\"]?[ :=#\[(]{0,12}"
-_EPOCH = re.compile(rf"(?<![a-z_])(?:epoch|ep){_GAP}(\d{{1,9}})(?:\.\d{{1,20}})?{_OF_TOTAL}")
-_STEP = re.compile(rf"(?<![a-z_/])(?:global_step|steps?|iter|iteration|it|batch|num_updates){_GAP}{_NUMBER}{_OF_TOTAL}")
+_EPOCH = re.compile(rf"(?<![a-z_])(?:epoch(?:\((?:train|val|test)\))?|ep){_GAP}(\d{{1,9}})(?:\.\d{{1,20}})?{_OF_TOTAL}")
+_STEP_WORD = r"global_step|steps?|iter(?:ation)?(?:\(train\))?|it|batch(?:_idx)?|num_updates"
+_STEP = re.compile(rf"(?<![a-z_/])(?:{_STEP_WORD}){_GAP}{_NUMBER}{_OF_TOTAL}")
 _BARE_STEP = re.compile(rf"[\]):,| ]{{1,3}}[\[(]? {{0,8}}{_NUMBER} ?/ {{0,8}}{_NUMBER}")
+# Counts with no word to name them, as PyTorch's tutorials and timm print them. Only a loss makes them progress.
+_UNNAMED = re.compile(
+    r"""(?: \[ (?P<epoch>\d{1,9}) (?:/(?P<epochs>\d{1,9}))? (?:,|\]\ ?\[)    # [1, 2000] or [1/25][50/1583]
+          | train:\ (?P<timm_epoch>\d{1,9})\ \[                              # Train: 1 [50/1251 (4%)]
+          | (?:loss:\ \S{1,24}\ {1,4})? \[ (?=\ {0,8}\d{1,12}/)              # [70/150] or loss: 2.3 [64/60000]
+        ) \ {0,8} (?P<step>\d{1,12}) (?:/\ {0,8}(?P<total>\d{1,12}))? (?:\]|\ \()""",
+    re.VERBOSE,
+)
+# Two of those tutorials count samples: `Train Epoch: 1 [640/60000 (1%)]`, `loss: 2.3  [   64/60000]`.
+_IN_SAMPLES = re.compile(r"train epoch: \d{1,9} \[\d{1,12}/\d{1,12} \(|loss: \S{1,24} {1,4}\[")
 _VALIDATION = re.compile(r"(?<![a-z])(?:val|valid|validation|validating|eval|evaluation|dev|test)(?![a-z_/])")
 # Messages that mention a step or a loss in passing, and what people write around a pasted log.
 _ASIDE = re.compile(
     r"sav(?:e|ing)|checkpoint|best|resum|restor|improv|early|overflow|skip|error|warning|reduc"
     r"|\b(?:my|me|we|our|you|why|but|i (?:get|got|see|have|am))\b|\?$"
 )
+# After the loss, such a word that names a figure is one more column: `best_wer 0.2`, `skipped iterations: 0`.
+_COLUMN = re.compile(r"(?<!\()(?:best|error|skipped)(?:[ _][a-z]{1,12}){0,2}(?: ?[:=] {0,8}| )[-+.]?\d")
 # A trainer that draws a bar may print some sums between epochs; more lines than that are the progress itself.
 _SUMS_BETWEEN_BARS = 4
 _LINES_WITHIN_A_BAR = 20
@@ -40,7 +54,7 @@ class Plain:
 
     def read(self, line: str, run: Sequence) -> str | None:
         text = line.lower()
-        if not ("loss" in text or "epoch" in text) or _ASIDE.search(text):
+        if not ("loss" in text or "epoch" in text) or _is_aside(text):
             return None
         epoch = _EPOCH.search(text)
         step = (epoch and _BARE_STEP.match(text, epoch.end())) or _STEP.search(text)
@@ -48,20 +62,25 @@ class Plain:
         if held_out is None and loss is not None and _VALIDATION.search(text.partition("loss")[0]):
             loss, held_out = None, loss
         has_loss = loss is not None or held_out is not None
-        if not (has_loss or (epoch and step)) or not (epoch or step or run.current):
+        unnamed = _UNNAMED.match(text) if has_loss and not (epoch or step) else None
+        is_counted = epoch or step or unnamed
+        if not (has_loss or (epoch and step)) or not (is_counted or run.current):
             return None
 
-        state = State("train", loss=loss)
+        state = State("train", loss=loss, in_samples=bool(_IN_SAMPLES.match(text)))
         if epoch:
             state.epoch, state.epochs = int(epoch[1]), _count(epoch[2])
         if step:
             state.step, state.total = _count(step[1]), _count(step[2])
-        if self._is_beside_bar(state, run) or not (epoch or step):
+        if unnamed:
+            state.epoch, state.epochs = _count(unnamed["epoch"] or unnamed["timm_epoch"]), _count(unnamed["epochs"])
+            state.step, state.total = _count(unnamed["step"]), _count(unnamed["total"])
+        if self._is_beside_bar(state, run) or not is_counted:
             self._report_losses(loss, held_out, run)
             shown = True
         else:
             self._report(state, held_out, bool(_VALIDATION.search(text.partition("loss")[0])), run)
-            shown = not step or is_notable(text)
+            shown = state.step is None or is_notable(text)
         self._reports_seen = run.reports
         return line if shown else ""
 
@@ -94,6 +113,13 @@ class Plain:
             run.report(state)
         if held_out is not None:
             run.report(State("validation", state.epoch, loss=held_out, done=True, anew=state.epoch is None))
+
+
+def _is_aside(text: str) -> bool:
+    if not _ASIDE.search(text):
+        return False
+    head, _, columns = text.replace("skipped=0", "").partition("loss")
+    return bool(_ASIDE.search(head) or _ASIDE.search(_COLUMN.sub("", columns)))
 
 
 def _count(digits: str | None) -> int | None:
