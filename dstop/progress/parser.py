@@ -1,6 +1,7 @@
 """A trainer's output in, records out."""
 
 import re
+from typing import NamedTuple
 
 from dstop.progress.dialects import make_dialects
 from dstop.progress.lines import break_long_lines, last_line_end, split_lines, split_prefix
@@ -19,6 +20,19 @@ _LONGEST_OUTPUT = 2000
 _GLUED_PIECES = 3
 
 
+class Ages(NamedTuple):
+    """How long before the reading some output began to be printed, and was last added to."""
+
+    oldest_s: float
+    newest_s: float
+
+    def at(self, share: float) -> float:
+        return self.oldest_s + share * (self.newest_s - self.oldest_s)
+
+
+JUST_NOW = Ages(0.0, 0.0)
+
+
 class OutputParser:
     def __init__(self, regex: str | None, *, as_printed: bool = False) -> None:
         """With `as_printed`, elapsed times are not refined."""
@@ -29,25 +43,32 @@ class OutputParser:
         self._previous = ""
         self.left_out_phases = False  # there were too many, of too few lines each
 
-    def feed(self, data: bytes, t: float | None, *, peek: bool = True) -> list[Record]:
+    @property
+    def sees_printed_time(self) -> bool:
+        return self._run.current is not None and self._run.current.elapsed_s is not None
+
+    def feed(self, data: bytes, t: float | None, *, peek: bool = True, ages: Ages = JUST_NOW) -> list[Record]:
         """Read on. With a time, each phase that moved gives its last state; without, some earlier ones too.
 
         Turn `peek` off where the data ends wherever a read did, and not where the trainer's write did.
+        Lines that print no time are taken to have come evenly over `ages`.
         """
         if not data:
             return []
         data = break_long_lines(self._unfinished + data)
         end = last_line_end(data)
         self._unfinished = data[end:]
-        self._run.t = t
+        self._run.t, self._run.late_s = t, ages.newest_s
         current = self._run.current
         skip_redraws = t is not None and current is not None and not current.needs_every_line
         chosen, last, has_gap = self._thinner.thin(data[:end], skip_redraws)
-        records = [record for record in self._read(chosen, t) if not isinstance(record, Output) or record.notable]
+        between_s = ages.at(1 - len(last) / end) if chosen else ages.oldest_s
+        records = self._read(chosen, t, Ages(ages.oldest_s, between_s))
+        records = [record for record in records if not isinstance(record, Output) or record.notable]
         if has_gap:
             self.left_out_phases = True
             self._run.forget()
-        records += self._read(last, t)
+        records += self._read(last, t, Ages(between_s, ages.newest_s))
         # A terminal gets no line end after a redraw, so its progress is read now, and its text once it is whole.
         for line in split_lines(self._unfinished) if peek and self._unfinished else ():
             self._read_line(line)
@@ -58,9 +79,11 @@ class OutputParser:
         """The stream has ended or has a gap: read its unfinished line."""
         return self.feed(b"\n", t) if self._unfinished else []
 
-    def _read(self, data: bytes, t: float | None) -> list[Record]:
+    def _read(self, data: bytes, t: float | None, ages: Ages) -> list[Record]:
         records: list[Record] = []
-        for line in split_lines(data) if data else ():
+        lines = split_lines(data) if data else []
+        for number, line in enumerate(lines, 1):
+            self._run.late_s = ages.at(number / len(lines))
             text = self._read_line(line)[:_LONGEST_OUTPUT]
             if not text:
                 continue

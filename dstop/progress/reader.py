@@ -125,7 +125,7 @@ class ProgressReader:
         if self._events:
             return ProgressSource(0.0, "events", self._events.folder)
         if best := self._streams.best:
-            return ProgressSource(0.0, best.kind, best.detail)
+            return ProgressSource(0.0, best.kind, best.detail, best.silent_s)
         return ProgressSource(0.0, None, self._advice) if self._advice else None
 
     def _search_gap_s(self, t: float, pids: list[int]) -> float:

@@ -16,6 +16,7 @@ _CURVE_SPACING = 1 / 16
 class Sequence:
     def __init__(self, as_printed: bool) -> None:
         self.t: float | None = None
+        self.late_s = 0.0  # how long before `t` the line was printed
         self.speaker = ""  # the rank or container that printed the line, where a prefix tells
         self.whole_line = ""  # with that prefix
         self.rereading = False  # the line was read before, whole or in part
@@ -201,6 +202,7 @@ class Sequence:
     def _touch(self, state: State) -> None:
         self._unsent.pop(state, None)
         self._unsent[state] = None
+        state.late_s = self.late_s
         adds_to_curve = self.t is None and (state.step or 0) > state.sent_step * (1 + _CURVE_SPACING) + 2
         if adds_to_curve or (state.is_broken and not state.sent_broken):
             self._send()

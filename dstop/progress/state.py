@@ -41,6 +41,7 @@ class State:
     sent_step: int = -1
     sent_broken: bool = False
     seen_t: float | None = None  # when it last advanced
+    late_s: float = 0.0  # how long before the reading its last line was printed
     unseen: int = 0  # steps that were added at the end
     second_began_at: float = 0.0  # the step at which elapsed_s last rose
     steps_per_second: float = 0.0  # in the second before that
@@ -131,6 +132,7 @@ class State:
             self.done,
             estimated=self.unseen > max(_MOST_UNSEEN_IF_EXACT * (self.total or 0), 1),
             timed_s=None if as_printed else self._timed_s(),
+            late_s=round(self.late_s, 3) if self.elapsed_s is None else 0.0,
             first_step=self.first_step,
             in_samples=self.in_samples,
             begins=self.begins,

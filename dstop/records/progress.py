@@ -55,6 +55,7 @@ class ProgressSource(Tagged, frozen=True, tag="source"):
     t: float | None
     kind: Literal["file", "tee", "tmux", "screen", "events", "log", "run"] | None
     detail: str  # the file or pane; with no source, what to do to get one
+    silent_s: float | None = None  # how long the file had not been written when dstop opened it
 
 
 class Plan(Tagged, frozen=True, tag="plan"):

@@ -49,9 +49,11 @@ class Chronicle:
         ledger = self.ledger
         phase = Phase(news.phase, ledger.epoch_of(news), news.dataset, run=ledger.run + (news.begins == "run"))
         if news.t is not None and news.elapsed_s is None:
+            at = news.t - news.late_s
             if not news.step and not news.done:
-                phase.start_clock(news.t - news.late_s)
-            elif self._moved_t is not None and (news.step or news.phase == "train"):
+                phase.start_clock(at)
+            # Steps that were seen together with the end of the phase before began at a time that nobody knows.
+            elif self._moved_t is not None and (self._moved_t < at if news.step else news.phase == "train"):
                 phase.start_clock(self._moved_t)
 
         for earlier in (self.current, *ledger.by_kind["train"][-1:]):
@@ -68,7 +70,7 @@ class Chronicle:
 
     def _can_resume(self, phase: Phase, news: Progress) -> bool:
         """Training goes on after a validation in mid-epoch, and an epoch can be longer than the last."""
-        if news.done or news.late_s:
+        if news.done or (news.late_s and news.elapsed_s is not None):
             return False
         return phase is self.current or (phase.kind == "train" and phase is self.ledger.by_kind["train"][-1])
 

@@ -58,7 +58,7 @@ class Epochs:
 
     @property
     def advanced_t(self) -> float | None:
-        """When a step or a new phase was last seen; the first tick, if all of them are older."""
+        """When a step or a new phase was last seen; if all are older than the watch, the latest that can be."""
         return self._pace.advanced_t
 
     @property
@@ -139,7 +139,7 @@ class Epochs:
             phase.meter = phase.meter or UsageMeter()
             phase.meter.charge(seconds, figures, figures.resident_bytes)
             self.revision += 1
-        self._pace.watch_from(t)
+        self._pace.watch_from(t - (self.source.silent_s or 0.0) if self.source else t)
         self._set_rate(t)
 
     def phase_at(self, t: float) -> Phase | None:

@@ -4,11 +4,12 @@ import io
 import os
 import re
 import threading
+import time
 from contextlib import suppress
 
 from dstop.errand import Errand
 from dstop.procfs import file_status, open_regular
-from dstop.progress.parser import OutputParser
+from dstop.progress.parser import JUST_NOW, Ages, OutputParser
 from dstop.progress.sources.stream import Stream, StreamKind
 from dstop.records import Record
 
@@ -21,6 +22,7 @@ HISTORY_PAUSE_S = 0.002
 ALLOWANCE_PER_S = 32 * KIB
 LARGEST_ALLOWANCE = 4096 * KIB
 SMALL_READ = 4 * KIB  # always allowed
+BUFFER = 4 * KIB  # a program that does not flush its output writes at least so much at once
 MARK = 48  # so many bytes are read twice, to tell a file that has grown from one that was rewritten
 
 _LINE_END = re.compile(rb"[\r\n]")
@@ -53,6 +55,10 @@ class FileStream(Stream):
         self._allowance = float(LARGEST_ALLOWANCE)
         self._history: Errand[list[Record]] = Errand("history")
         self._hurried = threading.Event()
+        self._read_t: float | None = None
+        self._written_at = os.fstat(self._file.fileno()).st_mtime
+        self._came_in_block = False
+        self.silent_s = round(max(time.time() - self._written_at, 0.0), 3)
         self._earlier = self._read_earlier()
 
     @property
@@ -72,6 +78,8 @@ class FileStream(Stream):
             return records + self._read_new(t)
         except OSError:
             return records  # a network disk may come back
+        finally:
+            self._read_t = t
 
     def settle(self, timeout_s: float) -> None:
         self._hurried.set()
@@ -127,7 +135,21 @@ class FileStream(Stream):
 
     def _feed(self, data: bytes, t: float) -> list[Record]:
         # A writer that keeps its place in a truncated file leaves a hole before it.
-        return self._parser.feed(data.lstrip(b"\0"), t)
+        return self._parser.feed(data.lstrip(b"\0"), t, ages=self._ages(len(data), t))
+
+    def _ages(self, size: int, t: float) -> Ages:
+        """When so many new bytes were printed. The file's time is finer than ours, unless another clock set it."""
+        if self._parser.sees_printed_time:
+            return JUST_NOW
+        written_before, self._written_at = self._written_at, os.fstat(self._file.fileno()).st_mtime
+        was_buffered = size >= BUFFER or self._came_in_block
+        self._came_in_block = size >= BUFFER
+        unread_s = 0.0 if self._read_t is None else t - self._read_t
+        newest_s = time.time() - self._written_at
+        if not 0 <= newest_s <= unread_s:
+            newest_s = 0.0
+        oldest_s = newest_s + max(self._written_at - written_before, 0.0)
+        return Ages(oldest_s if was_buffered else min(oldest_s, unread_s), newest_s)
 
     def _follow_name(self, t: float) -> list[Record]:
         named = file_status(self._name) if self._name else None

@@ -16,6 +16,7 @@ class Stream(ABC):
         self.kind = kind
         self.detail = detail
         self.writers: list[int] = []  # the processes that print there, parents first
+        self.silent_s: float | None = None  # how long nothing had been printed when it was opened
         self.stepped_t: float | None = None  # when a step was last read from it
         self.first_stepped_t = 0.0
         self.watched_closely = True  # False while progress comes from elsewhere
