@@ -18,10 +18,13 @@ settings.load_profile("seeded")
 
 @pytest.fixture
 def spawn():
-    """Popen, in a process group of its own that is killed when the test ends."""
+    """Popen, in a process group of its own that is killed when the test ends. `log` is a path for all it prints."""
     started = []
 
-    def start(command, **options):
+    def start(command, log=None, **options):
+        if log:
+            with open(log, "w") as output:
+                return start(command, stdout=output, stderr=output, **options)
         options.setdefault("stdin", subprocess.DEVNULL)
         started.append(subprocess.Popen(list(map(str, command)), start_new_session=True, **options))
         return started[-1]

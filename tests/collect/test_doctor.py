@@ -21,8 +21,7 @@ def test_every_signal_is_listed_without_a_job():
 
 
 def test_a_job_with_a_log_on_a_simulated_gpu(spawn, tmp_path):
-    with (tmp_path / "train.log").open("w") as log:
-        job = spawn(["sh", "-c", PRINTS_STEPS], stdout=log)
+    job = spawn(["sh", "-c", PRINTS_STEPS], tmp_path / "train.log")
     wait_for(lambda: "3/9" in (tmp_path / "train.log").read_text(), "the steps")
     page = doctor("--pid", job.pid, **NvmlDouble(tmp_path, [Card()], version="418.56").environment)
     assert re.search(r"✔ driver +418\.56, 1 card \(simulated\)", page)
@@ -31,8 +30,7 @@ def test_a_job_with_a_log_on_a_simulated_gpu(spawn, tmp_path):
 
 
 def test_what_is_missing_has_a_reason_and_a_remedy(spawn, tmp_path):
-    with open(os.devnull, "w") as nowhere:
-        job = spawn(["sleep", 60], stdout=nowhere, stderr=nowhere)
+    job = spawn(["sleep", 60], os.devnull)
     page = doctor("--pid", job.pid, LD_PRELOAD=str(build_old_kernel(tmp_path)))
     assert re.search(r"⚠ pressure .*no PSI.*\n +Next: .*psi=1", page)
     assert re.search(r"⚠ exit status .*\n +Next: .*dstop run", page)

@@ -56,9 +56,8 @@ def watch_end(spawn, tmp_path):
 @pytest.fixture
 def start(spawn, tmp_path):
     def start_trainer(*wrapper):
-        with open(tmp_path / "train.log", "w") as log:
-            command = [*wrapper, sys.executable, "-S", "-c", TRAINER]
-            return spawn(command, stdin=subprocess.PIPE, stdout=log, stderr=log, text=True, cwd=tmp_path)
+        command = [*wrapper, sys.executable, "-S", "-c", TRAINER]
+        return spawn(command, tmp_path / "train.log", stdin=subprocess.PIPE, text=True, cwd=tmp_path)
 
     return start_trainer
 
@@ -100,14 +99,8 @@ def test_a_kill_under_a_wrapper_that_hides_it(start, watch_end):
 def test_a_closed_terminal(spawn, watch_end, tmp_path):
     controller, terminal = pty.openpty()
     take_terminal = f"import fcntl, termios; fcntl.ioctl({terminal}, termios.TIOCSCTTY)"
-    with open(tmp_path / "train.log", "w") as log:
-        command = [
-            sys.executable,
-            "-S",
-            "-c",
-            f"{take_terminal}\nimport signal; signal.signal(1, signal.SIG_DFL)\n{TRAINER}",
-        ]
-        job = spawn(command, stdin=subprocess.PIPE, stdout=log, stderr=log, pass_fds=[terminal])
+    code = f"{take_terminal}\nimport signal; signal.signal(1, signal.SIG_DFL)\n{TRAINER}"
+    job = spawn([sys.executable, "-S", "-c", code], tmp_path / "train.log", stdin=subprocess.PIPE, pass_fds=[terminal])
     os.close(terminal)
     (finding,) = watch_end(job, lambda monitor: os.close(controller))
     assert (finding["id"], job.wait()) == ("hangup", -signal.SIGHUP)

@@ -15,12 +15,8 @@ from dstop.errors import DstopError
 from dstop.recording import writer
 from dstop.recording.writer import Recorder
 from dstop.records.sample import Sample
-from tests.support.recordings import of_type, read, record_to
+from tests.support.recordings import of_type, read, record_to, samples_in
 from tests.support.synthetic import SimulatedRun
-
-
-def samples_in(path):
-    return of_type(Sample, read(path.read_bytes())[0])
 
 
 @contextlib.contextmanager

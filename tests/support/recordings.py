@@ -11,6 +11,7 @@ from dstop.recording.writer import Recorder
 from dstop.records.facts import KernelLine, ProcessEnd
 from dstop.records.finding import Finding
 from dstop.records.framework import Framework, Library
+from dstop.records.sample import Sample
 from tests.support.cli import DATA
 from tests.support.synthetic import PID, SimulatedRun
 
@@ -47,6 +48,10 @@ def text_of(lines):
 
 def of_type(kind, records):
     return [each for each in records if isinstance(each, kind)]
+
+
+def samples_in(path):
+    return of_type(Sample, read(path.read_bytes())[0])
 
 
 def run_with_every_record_type(duration_s=150):

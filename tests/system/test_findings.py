@@ -25,8 +25,7 @@ def script(spawn, tmp_path):
 
     def start(code):
         log = tmp_path / "job.log"
-        with log.open("w") as output:
-            job = spawn([sys.executable, "-uc", textwrap.dedent(code)], stdout=output, stderr=output, cwd=tmp_path)
+        job = spawn([sys.executable, "-uc", textwrap.dedent(code)], log, cwd=tmp_path)
         wait_for(log.read_text, "the job to start")
         return job
 
@@ -39,8 +38,7 @@ def watch(job, seconds):
 
 @pytest.mark.timeout(900)
 def test_real_coqui_raises_no_warning_from_start_to_end(spawn, tmp_path):
-    with (tmp_path / "train.log").open("w") as log:
-        trainer = spawn(coqui_command(tmp_path, epochs=4), env=trainer_environment(), stdout=log, stderr=log)
+    trainer = spawn(coqui_command(tmp_path, epochs=4), tmp_path / "train.log", env=trainer_environment())
     report = watch(trainer, 600)
     assert [phase["epoch"] for phase in report["progress"]["phases"] if phase["phase"] == "train"] == [0, 1, 2, 3]
     assert "finished" in [finding["id"] for finding in report["findings"]]

@@ -37,8 +37,7 @@ def train(spawn, tmp_path):
 
     def start(command, **variables):
         log = tmp_path / "train.log"
-        with open(log, "w") as output:
-            job = spawn(command, env=trainer_environment(**variables), stdout=output, stderr=output, cwd=tmp_path)
+        job = spawn(command, log, env=trainer_environment(**variables), cwd=tmp_path)
         wait_for(lambda: re.search(r"(?:step|Steps:) (?:[3-9]|\d\d)", log.read_text()), log.read_text, 120, every=0.3)
         return job
 

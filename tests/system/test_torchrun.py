@@ -34,10 +34,7 @@ for step, batch in enumerate(loader):
 def job(spawn, tmp_path):
     script, log = tmp_path / "ddp.py", tmp_path / "log"
     script.write_text(TRAINER)
-    with (
-        log.open("w") as output,
-        torchrun(spawn, script, RANKS, lambda: "step 3" in log.read_text(), stdout=output) as launcher,
-    ):
+    with torchrun(spawn, script, RANKS, lambda: "step 3" in log.read_text(), log=log) as launcher:
         yield launcher
 
 

@@ -9,12 +9,11 @@ from pathlib import Path
 
 import pytest
 
-from dstop.recording.reader import RecordingReader
 from dstop.recording.writer import Recorder
-from dstop.records.sample import Sample
 from dstop.ui.look import detect
 from dstop.ui.tty import LEAVE
 from tests.support.cli import DSTOP, dstop, wait_for
+from tests.support.recordings import record_to, samples_in
 from tests.support.screen import slowed_run
 from tests.support.synthetic import SimulatedRun
 from tests.support.terminal import Terminal
@@ -38,21 +37,12 @@ COLOURS = re.compile(rb"\x1b\[(?:[01];)*(38;5;\d+|38;2;[\d;]+|3[0-7]|9[0-7])m")
 
 @pytest.fixture
 def job(spawn, tmp_path):
-    with (tmp_path / "train.log").open("w") as log:
-        return spawn([sys.executable, "-c", TRAINER], stdout=log, stderr=log)
+    return spawn([sys.executable, "-c", TRAINER], tmp_path / "train.log")
 
 
 @pytest.fixture(scope="module")
 def recording(tmp_path_factory):
-    recorder = Recorder(str(tmp_path_factory.mktemp("ui") / "run.jsonl.gz"), "run")
-    recorder.write(list(slowed_run()))
-    recorder.close()
-    return recorder.path
-
-
-def samples_in(path):
-    with path.open("rb") as stream:
-        return sum(isinstance(record, Sample) for record in RecordingReader(stream, "run"))
+    return record_to(tmp_path_factory.mktemp("ui") / "run.jsonl.gz", slowed_run().ticks())
 
 
 def assert_restored(terminal):
@@ -84,8 +74,8 @@ def test_a_terminal_that_takes_no_output_holds_up_neither_the_recording_nor_sigt
     ) as terminal:
         terminal.wait_for("● REC")
         terminal.stall()
-        before = samples_in(path)
-        wait_for(lambda: samples_in(path) > before + 15, "more samples")
+        before = len(samples_in(path))
+        wait_for(lambda: len(samples_in(path)) > before + 15, "more samples")
         wait_for(lambda: terminal.process.terminate() or terminal.process.poll() is not None, "the end", every=0.5)
         assert terminal.process.returncode == 0
         assert terminal.settings() == terminal.settings_at_start
@@ -107,8 +97,10 @@ def test_a_hangup_ends_dstop_unless_it_is_recording(job, tmp_path):
         plain.hang_up()
         recording.hang_up()
         assert plain.process.wait(60) == 0
-        before = samples_in(path)
-        wait_for(lambda: recording.process.send_signal(signal.SIGHUP) or samples_in(path) > before + 10, "more samples")
+        before = len(samples_in(path))
+        wait_for(
+            lambda: recording.process.send_signal(signal.SIGHUP) or len(samples_in(path)) > before + 10, "more samples"
+        )
         job.kill()
         assert recording.process.wait(60) == 0
 
@@ -123,7 +115,7 @@ def test_a_live_job_from_first_figures_to_its_end(job, tmp_path):
         terminal.resize(200, 30)
         terminal.type("s")
         saved = terminal.wait_for(r"saved as (\S+)")[1]
-        assert samples_in(tmp_path / saved) > 1
+        assert len(samples_in(tmp_path / saved)) > 1
 
         job.kill()
         terminal.wait_for("ended after")
