@@ -1,5 +1,6 @@
 """--on-finding: running the user's command for each new warning and for the job's end."""
 
+import json
 import os
 import subprocess
 import tempfile
@@ -8,8 +9,6 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import IO
-
-import msgspec
 
 from dstop.export.events import Events
 from dstop.feed.base import Feed
@@ -44,7 +43,7 @@ class FindingHook:
             events = self._events.take()
         for event in events:
             running = [thread for thread in self._running if thread.is_alive()]
-            arguments = (msgspec.json.encode(event) + b"\n", running[-1] if running else None)
+            arguments = (f"{json.dumps(event)}\n".encode(), running[-1] if running else None)
             thread = threading.Thread(target=self._run, args=arguments, name="on-finding", daemon=True)
             try:
                 thread.start()

@@ -1,6 +1,7 @@
 """--on-finding, with real commands."""
 
 import json
+import os
 import sys
 
 import pytest
@@ -55,6 +56,14 @@ def test_a_warning_and_the_end_arrive_once_each_as_json(tmp_path):
     assert documents["finding"]["id"] == "loss-not-finite"
     assert (documents["end"]["id"], documents["end"]["exit"]) == ("killed", {"code": None, "signal": "SIGTERM"})
     assert (documents["end"]["pid"], told) == (PID, [])
+
+
+def test_a_path_that_is_not_utf_8_stops_neither_the_news_nor_the_sampling(tmp_path):
+    evidence = os.fsdecode(b"Installed off that path: /home/jos\xe9/cuda/libcudart.so.10.0.")
+    run = SimulatedRun(3).add(1, Finding("made-up", "warning", "a simulated finding", (evidence,), "", 1.0))
+    finding_hook, told = feed_through(run, "cat >> news")
+    finding_hook.close()
+    assert ([document["evidence"] for document in documents_in(tmp_path / "news")], told) == ([[evidence]], [])
 
 
 def test_a_healthy_run_is_news_only_when_it_finishes():
