@@ -38,9 +38,9 @@ def can_open(path: str) -> bool:
     return True
 
 
-def open_regular(path: str) -> BufferedReader:
+def open_regular(path: str, *, follow_link: bool = True) -> BufferedReader:
     """Raises OSError for any other kind: even to open a pipe or terminal for reading disturbs its users."""
-    handle = os.open(path, os.O_PATH)
+    handle = os.open(path, os.O_PATH if follow_link else os.O_PATH | os.O_NOFOLLOW)
     try:
         if not stat.S_ISREG(os.fstat(handle).st_mode):
             raise OSError(0, "not a regular file")

@@ -139,7 +139,8 @@ def _when_written(path: Path) -> bytes:
         if status and status.st_size == size > 0:
             break
         size = status.st_size if status else 0
-    with procfs.open_regular(str(path)) as file:
+    # Under root the folder is the job's user's, who could leave a link to a file that only root may read.
+    with procfs.open_regular(str(path), follow_link=False) as file:
         return file.read()
 
 
