@@ -58,6 +58,10 @@ class ReplayFeed(Feed):
         except DstopError as error:
             self._notice = f"{error}; this is what came before"
             self._publish([], last=True)
+        except Exception as error:
+            self._notice = f"reading stopped on an error in dstop itself: {error!r}"
+            self.done.set()
+            self.publish([])  # finishing the analysis would meet the same error
 
     def _read_batch(self) -> bool:
         """Whether there is more to read at once."""
