@@ -7,10 +7,12 @@ the last tick finds every new child, whichever thread forked it, however many ot
 
 import os
 
+from libc.errno cimport ESRCH, errno
 from libc.stdint cimport int64_t
 from libc.stdio cimport snprintf
 from libc.stdlib cimport free
 from libc.string cimport strrchr
+from posix.unistd cimport getsid
 from procfile cimport (
     ABSENT, AT_FDCWD, PATH_SIZE, PF_FORKNOEXEC, PF_KTHREAD, Stat, Text, open_below, parse_stat, read_held, read_once,
     release, take_number,
@@ -51,6 +53,15 @@ cdef class Census:
             if at != NULL:
                 pid = take_number(&at)
         return pid if 0 < pid < 2**31 else None
+
+    def in_sessions(self, pids, sessions):
+        cdef int pid, session
+        found = []
+        for pid in pids:
+            session = getsid(pid)
+            if (session < 0 and errno != ESRCH) or session in sessions:
+                found.append(pid)
+        return found
 
     def read(self, pids):
         cdef int pid

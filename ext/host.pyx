@@ -9,7 +9,8 @@ from libc.stdint cimport int64_t
 from libc.stdlib cimport free
 from libc.string cimport strchr, strlen, strncmp, strstr
 from procfile cimport (
-    ABSENT, AT_FDCWD, Text, is_digit, known, number_after, open_below, read_held, release, stalled_ms, take_number,
+    ABSENT, AT_FDCWD, Text, is_digit, known, number_after, open_below, read_held, read_until, release, stalled_ms,
+    take_number,
 )
 
 cdef enum:
@@ -134,7 +135,8 @@ cdef class Host:
         self.memory = memory
 
     cdef Events read_events(self) noexcept nogil:
-        cdef const char *content = read_held(self.files[<int>VMSTAT], &self.text)
+        # The kernel sums every counter over all cores for each page that is read, and none from here on is needed.
+        cdef const char *content = read_until(self.files[<int>VMSTAT], &self.text, "\nthp_fault_fallback")
         cdef Events events
         events.swapped_in = number_after(content, "\npswpin ")
         events.swapped_out = number_after(content, "\npswpout ")

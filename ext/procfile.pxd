@@ -90,6 +90,11 @@ cdef inline bint grow(Text *text) noexcept nogil:
 
 cdef inline const char *read_held(int descriptor, Text *text) noexcept nogil:
     """The file from its start, without a last line that was cut off. Empty on failure, with errno set."""
+    return read_until(descriptor, text, NULL)
+
+
+cdef inline const char *read_until(int descriptor, Text *text, const char *enough) noexcept nogil:
+    """As read_held, but it may stop once it has seen `enough`."""
     cdef Py_ssize_t length = 0, count
     if descriptor < 0:
         return ""
@@ -101,7 +106,8 @@ cdef inline const char *read_held(int descriptor, Text *text) noexcept nogil:
         if count < 0:
             return ""
         length += count
-        if count < WHOLE_READ:
+        text.data[1 + length] = 0
+        if count < WHOLE_READ or (enough != NULL and strstr(text.data + 1, enough) != NULL):
             break
     text.data[0] = b"\n"
     while text.data[length] != b"\n":

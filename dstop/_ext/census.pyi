@@ -1,4 +1,4 @@
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 class Entry:
     pid: int
@@ -16,6 +16,8 @@ class Entry:
 class Census:
     def __init__(self, proc: str = "/proc") -> None: ...
     def last_pid(self) -> int | None: ...
+    def in_sessions(self, pids: Iterable[int], sessions: Container[int]) -> list[int]:
+        """Those that are in one of the sessions, or may be. It asks the kernel directly, which is far quicker."""
     def read(self, pids: Iterable[int]) -> list[Entry]:
         """Leaves out threads, and pids that are not in use."""
     def close(self) -> None: ...

@@ -11,6 +11,7 @@ from dstop._ext.job import Job
 MOST_PROBES = 1024  # for more new pids than this, listing /proc is cheaper than trying each
 FORKS_TO_WRAP = 30_000  # after this many, pids may have come full circle
 LATE_PIDS = 8  # a pid is handed out a moment before it shows in /proc, so the last few get a second look
+PAST_SESSIONS = 256  # of members that have ended
 BLIND_SEARCH_S = 2.0  # where the last pid cannot be known
 
 
@@ -23,6 +24,7 @@ class Family:
         self._census = census
         self._is_root = is_root
         self._members: dict[int, Entry] = {}
+        self._sessions: set[int] = set()  # that members are in or could begin
         self._expelled: deque[tuple[int, int]] = deque(maxlen=64)
         self._last_pid = census.last_pid() if _last_pid_is_true() else None
         self._late: list[int] = []
@@ -33,7 +35,7 @@ class Family:
         if not self._job.add(root.pid, root.start_ticks):
             return []
         self.roots.add(root.pid)
-        self._members[root.pid] = root
+        self._enrol(root)
         return [root.pid, *self._search()]
 
     def adopt(self, t: float, forks: int) -> list[int]:
@@ -50,6 +52,9 @@ class Family:
         pids = self._new_pids(self._last_pid)
         if wrapped:
             return self._search()
+        if pids and not self._is_root:
+            # A child is in its parent's session or in one that it began, so most strangers need no closer look.
+            pids = self._census.in_sessions(pids, {*self._sessions, *pids})
         return self._admit(self._census.read(pids)) if pids else []
 
     def forget(self, pid: int) -> None:
@@ -61,6 +66,12 @@ class Family:
             self._expelled.append((pid, member.start_ticks))
         self._job.remove(pid)
         self.forget(pid)
+
+    def _enrol(self, entry: Entry) -> None:
+        if len(self._sessions) > 2 * len(self._members) + PAST_SESSIONS:
+            self._sessions = {id_ for member in self._members.values() for id_ in (member.pid, member.session)}
+        self._members[entry.pid] = entry
+        self._sessions |= {entry.pid, entry.session}
 
     def _new_pids(self, before: int) -> list[int]:
         now = self._last_pid = self._census.last_pid() or before
@@ -104,7 +115,7 @@ class Family:
         for entry in admitted:  # grows as it goes, so that parents come first
             admitted += children.pop(entry.pid, ())
             if self._job.add(entry.pid, entry.start_ticks):
-                self._members[entry.pid] = entry
+                self._enrol(entry)
                 added.append(entry.pid)
             else:
                 self.roots.discard(entry.pid)

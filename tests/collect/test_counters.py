@@ -92,6 +92,26 @@ def test_children_of_any_thread_are_found_parents_first(script, watch, monkeypat
     assert all(psutil.Process(pid).ppid() in pids[:index] for index, pid in enumerate(pids) if index)
 
 
+def test_children_in_sessions_of_their_own_are_found(script, watch):
+    job = script("""
+        def in_new_session():
+            os.setsid()
+            fork(signal.pause)
+            signal.pause()
+        step()
+        children = [fork(in_new_session), fork(signal.pause)]
+        step()
+        os.killpg(children[0], signal.SIGKILL)
+        step()
+    """)
+    watching = watch(job.pid)
+    job.advance()
+    try:
+        watching.until(Sample, lambda sample: sample.job.processes == 4)
+    finally:
+        job.advance()
+
+
 def test_a_tick_does_not_look_at_other_processes(script, watch, monkeypatch):
     job = script("step(); fork(signal.pause); step()")
     watching, listed, listdir = watch(job.pid), [], os.listdir
