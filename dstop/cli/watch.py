@@ -49,6 +49,7 @@ def watch(
         progress_regex=options.progress_regex,
         record=options.record,
         screen=screen,
+        unread=not (screen or options.prometheus or options.on_finding),
         slurm_job=slurm_job,
         exit_status=exit_status,
     )

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
-from signal import Signals
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -24,6 +23,7 @@ from dstop.records import Record
 from dstop.records.base import Start
 from dstop.records.facts import ProcessEnd
 from dstop.records.progress import Plan
+from dstop.text import signal_name
 
 if TYPE_CHECKING:
     from dstop.recording.backlog import Backlog
@@ -187,8 +187,7 @@ class LiveFeed(Feed):
             return end
         if status >= 0:
             return replace(end, code=status, signal=None, method="wait")
-        names = {number.value: number.name for number in Signals}
-        return replace(end, code=None, signal=names.get(-status, f"SIG{-status}"), method="wait")
+        return replace(end, code=None, signal=signal_name(-status), method="wait")
 
     def _emit(self, t: float, records: list[Record]) -> None:
         # A recorder passes what it writes on to the backlog.

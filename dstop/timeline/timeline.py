@@ -5,7 +5,7 @@ from collections import deque
 
 from dstop.records import Record
 from dstop.records.base import Start
-from dstop.records.facts import Facts, KernelLine, ProcessEnd
+from dstop.records.facts import Facts, JobFacts, KernelLine, ProcessEnd
 from dstop.records.framework import Framework
 from dstop.records.gpu import GpuInventory, GpuSample
 from dstop.records.progress import Output, Plan, Progress, ProgressSource
@@ -46,6 +46,10 @@ class Timeline:
 
         self._core_samples: Track[tuple[Sample, Sample]] = Track(256)
         self._table: ProcessTable | None = None
+
+    @property
+    def job(self) -> JobFacts | None:
+        return self.facts.job if self.facts else None
 
     @property
     def duration_s(self) -> float:
