@@ -30,7 +30,7 @@ def _loss(phase: Phase | None) -> str:
 def _ratio(slowdown: Slowdown | None) -> str:
     if slowdown is None:
         return text.UNKNOWN
-    if slowdown.ratio <= 1:
+    if slowdown.is_best:
         return "best"
     mark = "▲ " if slowdown.ratio >= MARKED_RATIO else ""
     return f"{mark}{slowdown.ratio:.1f}×"

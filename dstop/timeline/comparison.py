@@ -64,12 +64,18 @@ class Peers:
 
 
 def _better(holder: Phase | None, challenger: Phase) -> Phase:
-    """A phase that was cut short has seen only the quick steps."""
+    """A phase that was cut short has seen only the quick steps, and one whose start was missed lacks its pauses."""
     if holder is None or not holder.steps_per_s:
         return challenger
-    held, challenged = (holder.steps or 0) - holder.first_step, (challenger.steps or 0) - challenger.first_step
+    held, challenged = _timed_steps(holder), _timed_steps(challenger)
     if challenged < _NEARLY_ALL * held:
         return holder
     if held < _NEARLY_ALL * challenged:
         return challenger
     return challenger if (challenger.steps_per_s or 0) > holder.steps_per_s else holder
+
+
+def _timed_steps(phase: Phase) -> float:
+    if phase.timed_s is None and phase.curve:
+        return phase.curve.last_step - phase.curve.first_step
+    return (phase.steps or 0) - phase.first_step

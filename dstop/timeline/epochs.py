@@ -31,6 +31,7 @@ class Epochs:
         self.steps_per_s: float | None = None  # recent; falls towards zero in a stall
         self.reference: Phase | None = None  # the best earlier phase like the current one
         self.reference_steps_per_s: float | None = None  # its rate at the current step
+        self.job_ended = False
         self.revision = 0  # rises whenever rows() would give something else
         self._live = Chronicle()
         self._history = Chronicle()  # read behind the live tail, and not yet put in front of it
@@ -89,7 +90,7 @@ class Epochs:
     @property
     def seconds_left(self) -> float | None:
         """In the current phase: what its remaining steps took the reference, scaled by how the two now compare."""
-        phase, rate = self.current, self.steps_per_s
+        phase, rate = None if self.job_ended else self.current, self.steps_per_s
         if phase is None or phase.finished or not phase.total or not phase.steps or phase.steps > phase.total:
             return None
         if self.reference and (reference_s := self.seconds_for(self.reference, phase.steps, phase.total)) is not None:
@@ -152,7 +153,10 @@ class Epochs:
     def slowdown(self, phase: Phase) -> Slowdown | None:
         peers = self._live.ledger.peers(phase)
         rival = peers.rival(phase) if peers else None
-        return compare(phase, rival) if rival else None
+        slowdown = compare(phase, rival) if rival else None
+        if slowdown and peers and phase is peers.best:
+            return Slowdown(slowdown.ratio, slowdown.best, is_best=True)
+        return slowdown
 
     def seconds_for(self, phase: Phase, first_step: int, last_step: int) -> float | None:
         """How long these steps of a phase took."""

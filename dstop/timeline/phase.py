@@ -145,6 +145,7 @@ class Slowdown:
 
     ratio: float
     best: Phase
+    is_best: bool = False  # it is the best itself, and is held against the second
 
 
 @dataclass(frozen=True, slots=True)

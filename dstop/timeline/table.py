@@ -71,4 +71,4 @@ def _sum_slowdowns(parts: list[Phase], slowdown: Callable[[Phase], Slowdown | No
         return found[0][1] if found else None
     taken_s = sum(seconds for seconds, _ in found)
     best_s = sum(seconds / each.ratio if each else seconds for seconds, each in found)
-    return Slowdown(taken_s / best_s, best) if best_s else None
+    return Slowdown(taken_s / best_s, best, all(each.is_best for _, each in found if each)) if best_s else None

@@ -104,7 +104,7 @@ class Timeline:
             case ProcessEnd(worker=True):
                 self.worker_ends.append(record)
             case ProcessEnd():
-                self.end = record
+                self.end, self.epochs.job_ended = record, True
                 self.t = max(self.t, record.t)
             case KernelLine():
                 self.kernel_lines.append(record)

@@ -378,3 +378,12 @@ def test_any_well_typed_records_give_finite_figures(events, plan):
         else:
             epochs.tick(event, 1.0, Figures(gpu_percent=5), 2)
     check_every_figure(epochs)
+
+
+def test_one_finished_epoch_is_the_best_and_not_one_whose_start_was_missed():
+    run = Run()
+    for count in range(30, 170):
+        epoch, step = divmod(count, 50)
+        run.print((count - 29) / 5 + epoch, f"epoch {epoch} step {step + 1}/50 loss 0.4\n")
+    rows = run.until(32).rows()
+    assert [row.epoch for row in rows if row.train_slowdown and row.train_slowdown.is_best] in ([1], [2])
