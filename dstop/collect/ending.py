@@ -6,6 +6,7 @@ from typing import NamedTuple
 from dstop.collect.exits import Exit
 
 RECENT_S = 15.0  # a wrapper ends soon after the trainer, unless it has more to do
+TIMEOUT_STATUS = 124  # of timeout(1), which says more than the signal that it sent
 ORDINARY_SIGNALS = ("SIGTERM", "SIGPIPE")  # pools end their workers this way
 
 
@@ -40,4 +41,8 @@ class Ending:
         # What ended while the trainer went on does not speak for it.
         since_t = max([last.t - RECENT_S, *(end.t for end in self._ends if end.is_lead)])
         failures = [end for end in self._ends if end.t >= since_t and end.exit.status]
-        return max(failures, key=lambda end: (end.is_lead, end.exit.signal is not None), default=last).exit
+        return max(failures, key=_weight, default=last).exit
+
+
+def _weight(end: _End) -> tuple[bool, ...]:
+    return end.exit.code == TIMEOUT_STATUS, end.is_lead, end.exit.signal is not None

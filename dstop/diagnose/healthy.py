@@ -11,11 +11,19 @@ _DOING: dict[PhaseKind, str] = {
     "test": "testing",
     "metrics": "computing metrics",
 }
+_DRIVER_FAULTS = ("mismatch", "hung", "crashed", "failed")
 _SMOOTHING_S = 5.0
 _MOST_CARDS_NAMED = 4
 
 
 def healthy_line(timeline: Timeline, t: float) -> str:
+    inventory, activity = timeline.gpus.inventory, _activity(timeline, t)
+    if inventory and inventory.state in _DRIVER_FAULTS and inventory.t <= t:
+        return f"{activity}, but {inventory.reason}"
+    return activity
+
+
+def _activity(timeline: Timeline, t: float) -> str:
     epochs = timeline.epochs
     if not timeline.samples:
         return "starting to watch" if timeline.start else _about_log(epochs.current)
@@ -41,6 +49,8 @@ def healthy_line(timeline: Timeline, t: float) -> str:
 def _about_log(last: Phase | None) -> str:
     if last is None:
         return "the log shows no progress, and no problem that dstop knows"
+    if last.finished:
+        return f"the log shows no problem; it ends after {_DOING[last.kind]}{_of_epoch(last)}"
     rate = f" at {text.rate(last.steps_per_s)} steps/s" if last.steps_per_s else ""
     return f"the log shows no problem; it ends while {_DOING[last.kind]}{_of_epoch(last)}{rate}"
 

@@ -3,6 +3,7 @@ import re
 import pytest
 
 from dstop.analysis import Analysis
+from dstop.records.gpu import GpuInventory
 from dstop.records.progress import Progress
 from tests.support.findings import warnings
 from tests.support.synthetic import GIB, HEALTHY, MIB, SimulatedRun
@@ -55,6 +56,14 @@ def test_a_log_claims_no_more_than_it_shows():
     assert analysis.diagnosis.healthy_line(0) == "the log shows no progress, and no problem that dstop knows"
     analysis.add([Progress(None, "train", 3, 100, elapsed_s=50)])
     assert analysis.diagnosis.healthy_line(0).endswith("no problem; it ends while training epoch 3 at 2.00 steps/s")
+    analysis.add([Progress(None, "test", step=3, elapsed_s=18, done=True)])
+    assert analysis.diagnosis.healthy_line(0).endswith("no problem; it ends after testing")
+
+
+def test_a_sick_driver_is_named_in_the_healthy_line():
+    run = SimulatedRun(60, gpus=0).add(30, GpuInventory(30.0, "hung", "the NVIDIA driver hangs"))
+    assert verdict(run).endswith(" steps/s, but the NVIDIA driver hangs")
+    assert verdict(run, 20).endswith(" steps/s")
 
 
 def test_how_records_are_split_makes_no_difference():

@@ -40,7 +40,9 @@ def smaller_batch(timeline: Timeline) -> str:
 
 
 def quoted(word: str) -> str:
-    return shlex.quote(text.printable(word))
+    """A recording has `~` for the home folder, which a shell expands only outside quotes."""
+    word = text.printable(word)
+    return "~/" + shlex.quote(word[2:]) if word.startswith("~/") else shlex.quote(word)
 
 
 def job_command(timeline: Timeline) -> str:

@@ -6,6 +6,8 @@ from dstop.diagnose.rules.ending.exit import Exit
 from dstop.records.finding import Finding
 from dstop.timeline.timeline import Timeline
 
+_LOSSES = {"validation": "dev loss", "test": "test loss"}
+
 
 def explain(end: Exit) -> Finding | None:
     timeline, line = end.timeline, end.line(Kind.FINISHED)
@@ -19,7 +21,7 @@ def explain(end: Exit) -> Finding | None:
     if timeline.facts:
         figures.append(f"it ran for {text.duration(timeline.facts.job.age_s + timeline.t)}")
     if (phase := timeline.epochs.current) and phase.loss is not None:
-        figures.append(f"last loss {text.loss(phase.loss)}")
+        figures.append(f"last {_LOSSES.get(phase.kind, 'loss')} {text.loss(phase.loss)}")
     advice = "To see what a change brings, record both runs: `dstop compare A B`."
     return end.finding("finished", what, ", ".join(figures), advice, line, severity="info")
 
