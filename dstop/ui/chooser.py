@@ -74,10 +74,11 @@ class Chooser(Screen[None], inherit_bindings=False):
         visible = max(canvas.height - _TABLE_Y - 2, 1)
         first = max(self._place + 1 - visible, 0)
         for place in range(first, min(first + visible, len(lines))):
-            y, chosen = _TABLE_Y + 1 + place - first, place == self._place
-            canvas.write(
-                1, y, f"{STEPS.title}▸ {lines[place].replace(PLAIN, STEPS.title)}" if chosen else f"  {lines[place]}"
-            )
+            y = _TABLE_Y + 1 + place - first
+            if place == self._place:
+                canvas.write(1, y, f"{STEPS.title}▸ {lines[place].replace(PLAIN, STEPS.title)}")
+            else:
+                canvas.write(3, y, lines[place])
             if command_width >= _NARROWEST_COMMAND:
                 # Jobs differ in their arguments, which the program's folder would push out of sight.
                 words = self._candidates[place].command

@@ -37,7 +37,7 @@ class ChartPane(Pane):
     def _paint_box(self, canvas: Canvas, layout: Layout, reason: str | None) -> None:
         subject, width = self.subject, canvas.width
         alone = layout.form == "boxes"
-        rows = canvas.height - 1 - alone
+        rows = canvas.height - (2 if alone else 1)  # a box that stands alone has a bottom edge too
         divider = width - layout.side_width - 4 if layout.side_width else None
         canvas.write(0, 0, _frame(width, rows, divider, alone or self.name in (SUBJECTS[0], layout.page)))
         self._paint_title(canvas, reason is None)
@@ -49,7 +49,7 @@ class ChartPane(Pane):
         if divider:
             canvas.write(divider + 2, 1, _lines(subject.lines(layout.side_width, rows)))
         else:
-            notes = subject.lines(width - 4, rows // 2 if rows >= 12 else min((rows + 1) // 3, 3))
+            notes = subject.lines(width - 4, _rows_for_notes(rows))
             rows -= len(notes)
             canvas.write(2, 1 + rows, _lines(notes))
         self._paint_chart(canvas, layout, 1, rows)
@@ -96,6 +96,11 @@ class ChartPane(Pane):
                 canvas.write(x + column, top, mark)
         if (cursor := scene.cursor_column()) is not None:
             canvas.write(x + cursor, top, STRONG + "│\n" * rows)
+
+
+def _rows_for_notes(rows: int) -> int:
+    """Of those that the notes share with the chart above them."""
+    return rows // 2 if rows >= 12 else min((rows + 1) // 3, 3)
 
 
 def _lines(lines: list[str]) -> str:

@@ -11,19 +11,23 @@ from dstop.ui.layout import Layout
 from dstop.ui.panes.page import Page
 from dstop.ui.table import Column, Row, tabulate
 
-# From most to least important; the others go first.
-_KEPT = ("epoch", "steps", "time", "steps/s", "vs best", "loss", "GPU", "dev loss", "sys", "peak memory", "dev time")
+# The last go first where there is no room.
+_BY_IMPORTANCE = (
+    *("epoch", "steps", "time", "steps/s", "vs best", "loss", "GPU", "dev loss", "sys", "peak memory"),
+    *("dev time", "dev vs best", "dev steps/s", "dev steps"),
+)
 _INKS = {"steps/s": STEPS.line, "GPU": GPU.line, "sys": CPU.line, "peak memory": MEMORY.line}
 _SHORT_TITLES = {"dev steps/s": "dev/s", "dev vs best": "vs best", "peak memory": "peak mem"}
-_COLUMNS = tuple(
-    Column(
-        _INKS.get(title, "") + _SHORT_TITLES.get(title, title), -_KEPT.index(title) if title in _KEPT else place - 99
-    )
-    for place, (title, _) in enumerate(epoch_table.COLUMNS)
-)
 # The row of the running epoch holds means, which move slowly; the header has the step as it is now.
 _REDRAW_AFTER_S = 2
 _MOST_COUNTED = 32
+
+
+def _column(title: str) -> Column:
+    return Column(_INKS.get(title, "") + _SHORT_TITLES.get(title, title), -_BY_IMPORTANCE.index(title))
+
+
+_COLUMNS = tuple(_column(title) for title, _ in epoch_table.COLUMNS)
 
 
 class EpochsPane(Page):

@@ -19,7 +19,7 @@ class VerdictPane(Pane):
         """Word the verdict for a screen of this size, and return how many rows it takes."""
         scene = self.scene
         room = width - _MARGINS
-        most = 3 if height >= _SHORTEST_WITH_ADVICE else 1 if height < 20 and width >= 150 else 2
+        most = _most_lines(width, height)
         lead = next((f for f in scene.findings if f.severity != "info" or f.id == "finished"), None)
         others = [finding for finding in scene.findings if finding is not lead]
         if lead is None:
@@ -42,6 +42,13 @@ class VerdictPane(Pane):
 
     def paint(self, canvas: Canvas, layout: Layout) -> None:
         canvas.write(1, 0, "\n".join(self._lines))
+
+
+def _most_lines(width: int, height: int) -> int:
+    if height >= _SHORTEST_WITH_ADVICE:
+        return 3
+    is_wide_and_low = height < 20 and width >= 150
+    return 1 if is_wide_and_low else 2
 
 
 def _worded(finding: Finding, width: int, most_lines: int) -> tuple[str, ...]:

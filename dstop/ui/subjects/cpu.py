@@ -44,14 +44,13 @@ class CpuSubject(Subject):
 
     def marks(self, rows: int) -> list[tuple[int, str]]:
         window, spikes = self.scene.window, self.scene.diagnosis.spikes
-        return self.scene.remember(
-            "spikes",
-            (window, len(spikes)),
-            lambda: [
-                (column, f"{WARNING.title}▾")
-                for column in {window.column(begin) for begin, _ in spikes[bisect_left(spikes, (window.begin,)) :]}
-            ],
-        )
+
+        def work_out() -> list[tuple[int, str]]:
+            first = bisect_left(spikes, (window.begin,))
+            columns = {window.column(begin) for begin, _ in spikes[first:]}
+            return [(column, f"{WARNING.title}▾") for column in columns]
+
+        return self.scene.remember("spikes", (window, len(spikes)), work_out)
 
     def notes(self, width: int) -> list[str]:
         label = "sys per core" if width >= 26 else "sys/core"

@@ -26,6 +26,8 @@ from dstop.ui.subjects.subject import Gauge, Plot, Subject, gauges, inset, share
 from dstop.ui.window import Trace
 
 _MOST_NAMED = 4
+_BUSY_PERCENT = 10
+_NARROWEST_WITH_DETAILS = 24
 
 
 class GpuSubject(Subject):
@@ -77,19 +79,14 @@ class GpuSubject(Subject):
             shares = [labelled(f"{card.gpu.device.index}:", _share(card)) for card in cards]
             held = _mean(card.figures.job_memory_bytes for card in cards)
             memory = "" if held is None else labelled("job", f"{text.size(held)} a card")
-            return [
-                *others[:1],
-                *flowed(width, shares, "  "),
-                *others[1:],
-                *self._folded(),
-                *self._remarks(width),
-                memory,
-            ]
+            by_card = flowed(width, shares, "  ")
+            return [*others[:1], *by_card, *others[1:], *self._folded(), *self._remarks(width), memory]
         figures, total = cards[0].figures, _total_bytes(cards[0])
         owner, used = _memory(cards[0])
         memory = first_that_fits(width, labelled(owner, text.size_of(used, total)), labelled(owner, text.size(used)))
         power = "" if figures.power_w is None else f"{figures.power_w:.0f} W"
-        facts = [memory, *_health(cards[0])[:1], power, *_health(cards[0])[1:]]
+        health = _health(cards[0])
+        facts = [memory, *health[:1], power, *health[1:]]
         return [*others[:1], *self._remarks(width), *facts, *others[1:], *self._folded()]
 
     def details(self, width: int, rows: int) -> list[str]:
@@ -157,13 +154,15 @@ class GpuSubject(Subject):
         ]
         found.sort(key=lambda pair: (pair[0].percent or 0, pair[0].memory_kib or 0), reverse=True)
         named = [_other(width, other, card if len(cards) > 1 else None) for other, card in found[:_MOST_NAMED]]
-        return named + [f"{MUTED}and {len(found) - _MOST_NAMED} more"] * (len(found) > _MOST_NAMED)
+        if len(found) > _MOST_NAMED:
+            named.append(f"{MUTED}and {len(found) - _MOST_NAMED} more")
+        return named
 
     def _folded(self) -> list[str]:
         folded = self.scene.folded
         if not folded:
             return []
-        busy = sum((self.scene.card(gpu).figures.percent or 0) >= 10 for gpu in folded)
+        busy = sum((self.scene.card(gpu).figures.percent or 0) >= _BUSY_PERCENT for gpu in folded)
         if len(folded) == 1:
             return [f"{MUTED}GPU {folded[0].device.index} not used, {'busy' if busy else 'idle'}"]
         return [f"{MUTED}{len(folded)} GPUs not used, {f'{busy} busy' if busy else 'idle'}"]
@@ -211,11 +210,12 @@ def _card_line(width: int, card: Card) -> str:
 
 
 def _other(width: int, process: GpuProcess, card: Card | None) -> str:
+    has_room = width >= _NARROWEST_WITH_DETAILS
     figures = "" if process.percent is None else f" {process.percent}%"
-    if process.memory_kib is not None and width >= 24:
+    if process.memory_kib is not None and has_room:
         figures += f" {short_size(process.memory_kib * KIB)}"
-    if card and width >= 24:
+    if card and has_room:
         figures += f" on {card.gpu.device.index}"
     name = text.printable(process.name or (f"pid {process.pid}" if process.pid else "unknown"))
-    label = "other " if width >= 24 else ""
+    label = "other " if has_room else ""
     return f"{MUTED}{label}{OTHER.title}{clipped(width - len(label) - len(figures), name)}{PLAIN}{figures}"

@@ -80,16 +80,15 @@ class MemorySubject(Subject):
 
     def _was_under_pressure(self) -> bool:
         window = self.scene.view.window(_PRESSURE_CELLS)
-        return self.scene.remember(
-            "pressure",
-            window,
-            lambda: (
-                greatest(self.scene.trace("memory_pressure_percent", MAX, window=window)) >= _NOTABLE_PRESSURE_PERCENT
-            ),
-        )
+
+        def peak() -> float:
+            return greatest(self.scene.trace("memory_pressure_percent", MAX, window=window))
+
+        return self.scene.remember("pressure", window, peak) >= _NOTABLE_PRESSURE_PERCENT
 
     def _is_limited(self) -> bool:
         sample, limit = self.scene.timeline.sample, self.scene.figures.limit_bytes
+        # History keeps single precision, so the machine's own memory can come back a little smaller.
         return bool(sample and limit and limit < sample.host.memory_total_kib * KIB * 0.999)
 
     def _no_swap(self) -> str:

@@ -85,11 +85,8 @@ class StepsSubject(Subject):
         if not phase or not phase.total or step is None:
             return [left] if left else []
         words = f" {text.percent(min(100, 100 * step / phase.total)):>4}{DOT if left else ''}{left}"
-        return [
-            f"{MUTED}{phase.kind} "
-            + meter(width - len(phase.kind) - 1 - measure(words), step / phase.total, STEPS.line)
-            + words
-        ]
+        bar = meter(width - len(phase.kind) - 1 - measure(words), step / phase.total, STEPS.line)
+        return [f"{MUTED}{phase.kind} {bar}{words}"]
 
     def _time_left(self) -> str:
         seconds = self.scene.epochs.seconds_left
@@ -127,7 +124,7 @@ def boundaries(scene: Scene) -> list[tuple[int, int | None]]:
         covered = (starts[last - 1][0] - starts[first][0]) / window.cell_s if last > first else 0
         crowding = (last - first - 1) * _NARROWEST_EPOCH / max(covered, 1)
         every = 1 if crowding <= 1 else 2 ** math.ceil(math.log2(crowding))
-        kept = starts[first + -first % every : last : every]
+        kept = starts[math.ceil(first / every) * every : last : every]
         columns = {window.column(t): epoch for t, epoch in kept}
         return list(columns.items())
 
