@@ -30,6 +30,12 @@ def read_text(path: str, limit: int = -1) -> str:
     return read_bytes(path, limit).decode(errors="replace")
 
 
+def first_match(pattern: str, text: str) -> str | None:
+    """The pattern's first group. `^` matches at each line."""
+    match = re.search(pattern, text, re.MULTILINE)
+    return match[1] if match else None
+
+
 def can_open(path: str) -> bool:
     try:
         os.close(os.open(path, os.O_RDONLY))

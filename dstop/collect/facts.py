@@ -6,6 +6,7 @@ import re
 from dstop import procfs
 from dstop._ext.job import Process
 from dstop.collect import programs
+from dstop.procfs import first_match
 from dstop.records.facts import HostFacts, JobFacts
 
 # Whole names only: a prefix such as NCCL_ or HF_ would let addresses and tokens through.
@@ -78,8 +79,8 @@ def host_facts() -> HostFacts:
         name=system.nodename,
         kernel=system.release,
         cores=os.cpu_count() or 1,
-        distribution=_find(r'^PRETTY_NAME="?([^"\n]+)', procfs.read_text("/etc/os-release")),
-        cpu_model=_find(r"^model name\s*: (.+)", cpu),
+        distribution=first_match(r'^PRETTY_NAME="?([^"\n]+)', procfs.read_text("/etc/os-release")),
+        cpu_model=first_match(r"^model name\s*: (.+)", cpu),
         huge_pages=huge_pages(),
         settings={
             name: value
@@ -94,13 +95,8 @@ def huge_pages(sys: str = "/sys") -> dict[str, str]:
     return {
         name: choice
         for name in ("enabled", "defrag")
-        if (choice := _find(r"\[(.+)\]", procfs.read_text(f"{sys}/kernel/mm/transparent_hugepage/{name}")))
+        if (choice := first_match(r"\[(.+)\]", procfs.read_text(f"{sys}/kernel/mm/transparent_hugepage/{name}")))
     }
-
-
-def _find(pattern: str, text: str) -> str | None:
-    match = re.search(pattern, text, re.MULTILINE)
-    return match[1] if match else None
 
 
 def _allowed_cores(pid: int) -> int | None:

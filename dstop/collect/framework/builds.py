@@ -7,6 +7,7 @@ from typing import NamedTuple
 from dstop.collect.framework.elf import read_linkage
 from dstop.collect.framework.files import Files
 from dstop.collect.framework.process import CUDA_LIBRARY, Process
+from dstop.procfs import first_match
 
 # TensorFlow stays on the CPU unless it can open every one of these.
 _TENSORFLOW_LIBRARIES = ("cudart", "cublas", "cufft", "curand", "cusolver", "cusparse", "cudnn")
@@ -39,16 +40,12 @@ def has_framework(process: Process) -> bool:
 
 def python_version(process: Process, files: Files) -> str | None:
     named = f"{basename(process.program)} {basename(process.find(r'/libpython[23]') or '')}"
-    short = _first(r"python(\d\.\d+)", named)
+    short = first_match(r"python(\d\.\d+)", named)
     if short is None:
         return None
     headers = files.glob(f"{dirname(dirname(process.program))}/include", f"python{short}*/patchlevel.h")
-    return (_first(r'PY_VERSION\s+"([\w.+]+)"', files.text(headers[0])) if headers else None) or short
-
-
-def _first(pattern: str, text: str) -> str | None:
-    match = re.search(pattern, text, re.MULTILINE)
-    return match[1] if match else None
+    full = first_match(r'PY_VERSION\s+"([\w.+]+)"', files.text(headers[0])) if headers else None
+    return full or short
 
 
 def _pytorch(process: Process, files: Files) -> Build | None:
@@ -57,10 +54,10 @@ def _pytorch(process: Process, files: Files) -> Build | None:
         return None
     packages = library.rpartition("/torch/")[0]
     source = files.text(f"{packages}/torch/version.py")
-    version = _first(r"""^__version__ = ['"]([\w.+]+)""", source)
-    cuda = _first(r"""^cuda\b[^=\n]*= ['"]([\d.]+)""", source)
+    version = first_match(r"""^__version__ = ['"]([\w.+]+)""", source)
+    cuda = first_match(r"""^cuda\b[^=\n]*= ['"]([\d.]+)""", source)
     if cuda is None:
-        other_maker = _first(r"""^(hip|xpu)\b[^=\n]*= ['"]""", source) or process.find(r"/(?:torch_xla|libtpu)")
+        other_maker = first_match(r"""^(hip|xpu)\b[^=\n]*= ['"]""", source) or process.find(r"/(?:torch_xla|libtpu)")
         return Build("PyTorch", version, False if version and not other_maker else None, packages)
     loaders = tuple(filter(None, (process.find(r"/libtorch_cuda\.so$"), library)))
     needed = tuple(name for name in read_linkage(files, loaders[0]).needed if CUDA_LIBRARY.match(name))
@@ -72,9 +69,9 @@ def _jax(process: Process, files: Files) -> Build | None:
     if library is None:
         return None
     packages = library.rpartition("/jaxlib/")[0]
-    version = _first(r"""^_+version_* = ['"]([\w.+]+)""", files.text(f"{packages}/jaxlib/version.py"))
+    version = first_match(r"""^_+version_* = ['"]([\w.+]+)""", files.text(f"{packages}/jaxlib/version.py"))
     plugins = " ".join([*files.names(f"{packages}/jax_plugins"), process.find(r"/jax_plugins/") or ""])
-    if major := _first(r"xla_cuda(\d+)", plugins):
+    if major := first_match(r"xla_cuda(\d+)", plugins):
         needed = (f"libcudart.so.{major}", f"libcublas.so.{major}") if major != "11" else ()
         return Build("JAX", version, True, packages, major, needed, (library,), finds_wheels=True)
     # Before there were plugins, the CUDA kernels lay in jaxlib itself.
@@ -93,8 +90,8 @@ def _tensorflow(process: Process, files: Files) -> Build | None:
     folder = dirname(dirname(bindings)) if bindings else dirname(loaders[0])
     packages = dirname(folder)
     source = files.text(f"{folder}/python/platform/build_info.py")
-    is_cuda = _first(r"is_cuda_build\W{1,4}(True|False)", source)
-    is_rocm = _first(r"is_rocm_build\W{1,4}(True)", source)
+    is_cuda = first_match(r"is_cuda_build\W{1,4}(True|False)", source)
+    is_rocm = first_match(r"is_rocm_build\W{1,4}(True)", source)
     gpu_build = None if is_cuda is None or is_rocm else is_cuda == "True"
     version = _tensorflow_version(files, packages, gpu_build)
     if not gpu_build:
