@@ -12,7 +12,7 @@ from libc.string cimport memcpy, memset
 cdef enum:
     MOST_WORDS = 256
     LONGEST_WORD = 32
-    TRIGRAMS = 1 << 15
+    TRIGRAMS = 1 << 15  # the low five bits of three bytes, which are the same in either case
     COUNTS = 12  # whole numbers that are followed in a line
     SHAPES = 32
     SHAPE_LIFE = 64  # lines with clues, after which a shape is new again
@@ -28,7 +28,7 @@ cdef enum:
 cdef uint64_t MIX = 0x100000001B3
 cdef uint8_t LOWER[256]
 for _byte in range(256):
-    LOWER[_byte] = _byte + 32 if 65 <= _byte <= 90 else _byte
+    LOWER[_byte] = _byte + 32 if ord("A") <= _byte <= ord("Z") else _byte
 
 
 cdef struct Line:
@@ -55,20 +55,20 @@ cdef struct Sort:
 
 
 cdef inline bint is_digit(uint8_t byte) noexcept nogil:
-    return 48 <= byte <= 57
+    return c"0" <= byte <= c"9"
 
 
 cdef inline bint is_letter(uint8_t byte) noexcept nogil:
-    return 97 <= LOWER[byte] <= 122
+    return c"a" <= LOWER[byte] <= c"z"
 
 
 cdef inline bint ends_line(uint8_t byte) noexcept nogil:
-    return byte == 10 or byte == 13 or byte == 8
+    return byte == c"\n" or byte == c"\r" or byte == c"\b"
 
 
 cdef inline bint joins_figure(const uint8_t *text, Py_ssize_t mark, Py_ssize_t size) noexcept nogil:
     """Whether the byte at `mark` stands within a decimal or a time of day."""
-    if mark < 1 or mark + 1 >= size or (text[mark] != 46 and text[mark] != 58):
+    if mark < 1 or mark + 1 >= size or (text[mark] != c"." and text[mark] != c":"):
         return False
     return is_digit(text[mark - 1]) and is_digit(text[mark + 1])
 
@@ -102,7 +102,7 @@ cdef void read_shape(const uint8_t *text, Py_ssize_t size, Line *line) noexcept 
         elif is_digit(text[place]):
             number = 0
             while place < size and is_digit(text[place]):
-                number = number * 10 + text[place] - 48
+                number = number * 10 + text[place] - c"0"
                 place += 1
             if after_epoch:
                 line.shape = (line.shape ^ (number + 1)) * MIX
@@ -282,7 +282,7 @@ cdef class Sieve:
                     output[length] = text[place]
                     length += 1
                     place += 1
-                output[length] = 10
+                output[length] = c"\n"
                 length += 1
             place += 1
         return length

@@ -119,9 +119,8 @@ class Relay:
 
     def _relay_until_woken(self, woken: int) -> None:
         while True:
-            readable, writable, _ = select.select(
-                [self._master, woken], [self._copy.pipe] * bool(self._copy.backlog), []
-            )
+            owed = [self._copy.pipe] if self._copy.backlog else []
+            readable, writable, _ = select.select([self._master, woken], owed, [])
             if writable:
                 self._copy.send()
             if self._master in readable:

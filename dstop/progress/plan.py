@@ -104,7 +104,9 @@ def _first(flags: dict[str, str], names: tuple[str, ...]) -> str | None:
 
 def _count(word: str | None) -> int | None:
     digits = (word or "").removesuffix(".0")
-    return int(digits) or None if digits.isascii() and digits.isdigit() and len(digits) < 13 else None
+    if not (digits.isascii() and digits.isdigit() and len(digits) < 13):
+        return None
+    return int(digits) or None
 
 
 def _limited(rows: int, limit: str | None) -> int:

@@ -31,7 +31,13 @@ _MESSAGE = re.compile(
     r"Performing dummy training|Dummy run finished|STARTING Optimization|FINISHED optimization"
     r"|Testing model on (?P<dataset>\S{1,300})|I Test epoch|Saved new best validating model"
 )
-_KINDS: dict[str, PhaseKind] = {"t": "train", "v": "validation", "m": "metrics"}
+_KINDS: dict[str, PhaseKind] = {
+    "training": "train",
+    "validation": "validation",
+    "validating": "validation",
+    "metrics": "metrics",
+    "metrics for": "metrics",
+}
 
 
 class DeepSpeech:
@@ -50,7 +56,7 @@ class DeepSpeech:
         last = None
         for last in _RECORD.finditer(line):
             # The first 0.5 releases name no phase, but only validation has a dataset.
-            kind = _KINDS[(last["phase"] or ("v" if last["dataset"] else "t"))[0].lower()]
+            kind = _KINDS[(last["phase"] or ("validation" if last["dataset"] else "training")).lower()]
             step = int(last["step"])
             loss = optional_float(last["loss"]) if step else None
             elapsed_s = seconds(last["elapsed"])
@@ -64,7 +70,7 @@ class DeepSpeech:
 
     def _read_message(self, line: str, run: Sequence) -> str | None:
         if " epoch " in line and (match := _ANNOUNCEMENT.search(line)):
-            kind = _KINDS[(match["begun"] or match["ended"])[0].lower()]
+            kind = _KINDS[(match["begun"] or match["ended"]).lower()]
             loss, done = optional_float(match["loss"]), bool(match["ended"])
             run.report(State(kind, int(match["epoch"]), loss=loss, dataset=match["dataset"], done=done))
         elif "WER" in line and (match := _TEST_RESULT.search(line)):

@@ -14,7 +14,7 @@ from dstop.errand import Errand
 from dstop.progress.plan import hides_progress_bar
 from dstop.progress.sources.discovery import open_event_files
 from dstop.progress.sources.estimate import Estimate
-from dstop.progress.sources.event_epochs import EventEpochs, with_loss
+from dstop.progress.sources.event_epochs import SHORTEST_SPACING_S, EventEpochs, with_loss
 from dstop.progress.sources.heartbeat import Heartbeat
 from dstop.progress.sources.tfevents import EventFile, Scalar
 from dstop.records.progress import PhaseKind, Plan, Progress
@@ -24,6 +24,7 @@ DEEPSPEECH_FOLDERS: dict[str, PhaseKind] = {"train": "train", "dev": "validation
 MOST_SCALARS_A_READ = 5000
 MOST_FILES = 8
 HISTORY_WAIT_S = 0.05
+PLAIN_SPACING = 0.02  # a loss is passed on each time that the run has grown this much longer
 SEARCHED_SCALARS = 500  # for a loss, at the beginning of a file
 
 _OTHER_FOLDERS = ("dev", "eval", "metrics", "test", "val", "validation")
@@ -95,7 +96,7 @@ class PlainEvents(EventSource):
             if scalar.tag != self._first.tag:
                 continue
             last, ran_s = scalar, scalar.unix_time - self._first.unix_time
-            if ran_s > max(self._passed_on_s * 1.02, self._passed_on_s + 1):
+            if ran_s > max(self._passed_on_s * (1 + PLAIN_SPACING), self._passed_on_s + SHORTEST_SPACING_S):
                 self._passed_on_s = ran_s
                 kept.append(scalar)
         if last and last not in kept[-1:]:
