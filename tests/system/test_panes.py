@@ -92,6 +92,7 @@ def test_a_silent_job_costs_no_capture(tmux, say, read, tmp_path, monkeypatch):
 
 def test_an_earlier_run_in_the_same_pane_is_left_out(tmux, say, read, tmp_path):
     pane = tmux.start(f"echo '{bar(7, 99)}'; echo MemoryError; exec sh", folder=tmp_path)
+    tmux.wait_for(pane, "MemoryError")
     tmux.keys(pane, "cat fifo", "Enter")
     say(bar(0, 4))
     tmux.wait_for(pane, "Steps: 4")
