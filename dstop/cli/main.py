@@ -22,6 +22,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     status = 0
     try:
         options = parse(sys.argv[1:] if arguments is None else arguments)
+        _import_msgspec_alone()
         status = import_module(f"dstop.cli.{options.command or 'watch'}").run(options)
         sys.stdout.flush()
     except DstopError as error:
@@ -35,6 +36,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
             raise
     _drop_unwritable_output()
     return status
+
+
+def _import_msgspec_alone() -> None:
+    """Given the chance it imports typing_extensions, and so inspect: 2 MiB and 20 ms for nothing that dstop uses."""
+    if "typing_extensions" in sys.modules:
+        return
+    sys.modules["typing_extensions"] = None  # type: ignore[assignment]
+    try:
+        import_module("msgspec")
+    finally:
+        del sys.modules["typing_extensions"]
 
 
 def _open_closed_streams() -> None:

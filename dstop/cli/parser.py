@@ -4,6 +4,7 @@ import argparse
 import math
 import os
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NoReturn
 
 from dstop import __version__
@@ -50,11 +51,16 @@ class Parser(argparse.ArgumentParser):
     def __init__(self, **options: Any) -> None:
         # With no defaults here, a command's parser cannot undo a flag that was given before the command.
         super().__init__(
-            formatter_class=argparse.RawDescriptionHelpFormatter,
+            # Each option that is added makes a formatter, and one without a width imports shutil: 0.6 MiB.
+            formatter_class=partial(argparse.RawDescriptionHelpFormatter, width=80),
             argument_default=argparse.SUPPRESS,
             allow_abbrev=False,
             **options,
         )
+
+    def format_help(self) -> str:
+        self.formatter_class = argparse.RawDescriptionHelpFormatter
+        return super().format_help()
 
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message} (see {self.prog} --help)")

@@ -12,7 +12,6 @@ from typing import TextIO
 from dstop.cli.output import fail_on_status, say, write_json, write_page
 from dstop.cli.target import resolve_target
 from dstop.feed.live import LiveFeed, Settings
-from dstop.report.source import Source
 
 ONCE_DURATION_S = 2.0
 HELD_MESSAGES = 20
@@ -133,6 +132,8 @@ def _wait(feed: LiveFeed, on_signal: Callable[[int], object] | None, *, announce
 
 
 def _conclude(options: argparse.Namespace, feed: LiveFeed, stream: TextIO | None) -> None:
+    from dstop.report.source import Source
+
     source = Source("", feed.analysis)
     if stream and options.json:
         from dstop.report.document import report_document

@@ -3,7 +3,8 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from dstop.diagnose.episodes import Episodes
 from dstop.diagnose.healthy import healthy_line
@@ -18,8 +19,7 @@ _EARLIEST = 0.9
 _FIRST_LOOK_T = 0.9
 
 
-@dataclass(slots=True)
-class _Streak:
+class _Streak(Struct):
     """A finding that a rule has kept returning."""
 
     onset: float
@@ -29,8 +29,7 @@ class _Streak:
     active: bool = True  # False while the rule reports it as over
 
 
-@dataclass(slots=True)
-class _Runner:
+class _Runner(Struct):
     rule: Rule
     due_t: float = -math.inf
     streaks: dict[str, _Streak] = field(default_factory=dict)

@@ -5,10 +5,10 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from dstop import __version__
@@ -39,8 +39,7 @@ HISTORY_PATIENCE_S = 20.0
 LONGEST_BATCH_S = 30.0
 
 
-@dataclass(frozen=True)
-class Settings:
+class Settings(Struct, frozen=True):
     interval_s: float = 1.0
     duration_s: float | None = None
     slurm_job: str | None = None
@@ -128,10 +127,14 @@ class LiveFeed(Feed):
             self._sample()
         except Exception as error:
             self._failure = error
-        finally:
+        try:
             if self._recorder:
                 self._recorder.close()
             self._publish_held(last=True)
+        except Exception as error:
+            self._failure = self._failure or error
+        finally:
+            self.done.set()
 
     def _sample(self) -> None:
         settings = self._settings

@@ -1,8 +1,9 @@
 """What is known of one phase while its lines are read."""
 
 import math
-from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 from dstop.records.progress import Beginning, PhaseKind, Progress, Sequel
 
@@ -15,8 +16,7 @@ _JUMP_STEPS = 50
 _JUMP_SPEED = 20
 
 
-@dataclass(slots=True, eq=False)
-class State:
+class State(Struct, eq=False):
     """A dialect makes one for each line; the first of a phase then takes in the later ones."""
 
     kind: PhaseKind

@@ -1,6 +1,6 @@
 """Phases are compared over the same steps, because a healthy DeepSpeech epoch slows 3 to 4 times as it goes."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from dstop.timeline.phase import Phase, Slowdown
 
@@ -27,8 +27,7 @@ def compare(phase: Phase, best: Phase) -> Slowdown | None:
     return Slowdown(taken_s / best_s, best)
 
 
-@dataclass(slots=True)
-class Peers:
+class Peers(Struct):
     """What the finished phases of one kind, dataset and run have shown."""
 
     steps: int = 0  # the most that one took

@@ -1,7 +1,5 @@
 """The job's share of each GPU, over time."""
 
-from dataclasses import dataclass
-
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -29,8 +27,7 @@ class GpuFigures(Struct, gc=False):
     pstate: float | None = None
 
 
-@dataclass
-class Gpu:
+class Gpu(Struct):
     device: GpuDevice
     history: History[GpuFigures]
     readings: Track[GpuReading]  # for what is not a number: other programs, basis, note, fault

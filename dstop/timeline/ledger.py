@@ -1,7 +1,8 @@
 """The phases in their order, each with its place in the epoch table and among its like."""
 
 from collections import defaultdict
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from dstop.records.progress import PhaseKind, Progress
 from dstop.timeline.comparison import Peers
@@ -12,8 +13,7 @@ _PHASES_WITH_CURVES = 200
 _MOST_DEV_SETS = 64
 
 
-@dataclass(slots=True)
-class Group:
+class Group(Struct):
     """The phases of one row of the table."""
 
     epoch: int | None

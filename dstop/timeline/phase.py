@@ -1,7 +1,8 @@
 """One phase of one epoch, and the table that is made of them."""
 
 import math
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from dstop.records.progress import PhaseKind, Progress, Usage
 from dstop.timeline.curve import Curve
@@ -13,8 +14,7 @@ _SHORTEST_S = 1e-3
 _MOST_UNTIMED = 0.1
 
 
-@dataclass(slots=True, eq=False)
-class Phase:
+class Phase(Struct, eq=False):
     kind: PhaseKind
     epoch: int | None
     dataset: str | None = None
@@ -139,8 +139,7 @@ class Phase:
             self.curve.add(self.steps, seconds, self.loss)
 
 
-@dataclass(frozen=True, slots=True)
-class Slowdown:
+class Slowdown(Struct, frozen=True):
     """Time taken over the same steps, against the best like phase of another epoch: 2.0 is twice as slow."""
 
     ratio: float
@@ -148,8 +147,7 @@ class Slowdown:
     is_best: bool = False  # it is the best itself, and is held against the second
 
 
-@dataclass(frozen=True, slots=True)
-class EpochRow:
+class EpochRow(Struct, frozen=True):
     """A row of the epoch table. Several dev sets are summed into one validation phase."""
 
     epoch: int | None

@@ -1,13 +1,12 @@
 """What the job used during a phase."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from dstop.records.progress import Usage
 from dstop.timeline.figures import Figures
 
 
-@dataclass(slots=True)
-class UsageMeter:
+class UsageMeter(Struct):
     """Each mean is over the time for which its figure was known."""
 
     watched_s: float = 0.0

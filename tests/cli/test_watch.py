@@ -143,3 +143,12 @@ def test_the_demo_job_is_really_sampled_and_ends_with_dstop():
     assert report["cpu"]["job_user_cores"] > 0
     assert report["progress"]["phases"][0]["steps"] > 0
     assert not os.path.exists(f"/proc/{report['process']['pid']}")
+
+
+def test_a_headless_watch_does_without_the_large_modules_until_it_reports(spawn, trainer, tmp_path):
+    with (tmp_path / "imports").open("w") as imports:
+        environment = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
+        start_recorder(spawn, trainer.pid, tmp_path / "run.gz", stderr=imports, env=environment)
+    wait_for(lambda: "dstop.diagnose.rules\n" in (tmp_path / "imports").read_text(), "the rules")
+    imported = {line.split()[-1] for line in (tmp_path / "imports").read_text().splitlines()}
+    assert not imported & {"dataclasses", "inspect", "psutil"}

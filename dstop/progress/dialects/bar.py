@@ -1,7 +1,8 @@
 """The parts of a tqdm bar, which Lightning and Hugging Face draw too."""
 
 import re
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from dstop.progress.dialects.base import CLOCK, seconds
 
@@ -16,8 +17,7 @@ _SCALES = {"k": 1e3, "M": 1e6, "G": 1e9}
 _LONGEST_LABEL = 200
 
 
-@dataclass(slots=True)
-class Bar:
+class Bar(Struct):
     label: str
     step: int
     total: int | None

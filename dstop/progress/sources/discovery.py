@@ -4,7 +4,9 @@ import os
 import stat
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from dstop import procfs
 from dstop.progress.sources.file import FileStream
@@ -20,8 +22,7 @@ MOST_REMEMBERED = 256
 Identity = tuple[int, int]
 
 
-@dataclass
-class Outlet:
+class Outlet(Struct):
     """A place where output ends up."""
 
     identity: Identity

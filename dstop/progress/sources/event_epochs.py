@@ -7,9 +7,9 @@ the end of one phase often arrives after the next has begun.
 import math
 from collections.abc import Iterable, Iterator
 from copy import copy
-from dataclasses import dataclass
 from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from dstop.progress.sources.tfevents import Scalar
@@ -33,8 +33,7 @@ class Place(NamedTuple):
         return KINDS[self.order]
 
 
-@dataclass
-class Tally:
+class Tally(Struct):
     place: Place
     first: Scalar
     last: Scalar

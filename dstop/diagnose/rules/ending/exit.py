@@ -1,7 +1,8 @@
 """What is known of the end: the status where it could be read, and the lines that still stand."""
 
-from dataclasses import dataclass
 from signal import Signals
+
+from msgspec import Struct
 
 from dstop.diagnose.rules.clues.ending import SIGNAL_WORDS
 from dstop.diagnose.rules.clues.heard import Heard, Sighting
@@ -22,8 +23,7 @@ def signal_in(line: Sighting | None) -> str | None:
     return _BY_NUMBER.get(int(word)) if word.isdigit() else _BY_WORDS.get(word.lower(), word)
 
 
-@dataclass
-class Exit:
+class Exit(Struct):
     timeline: Timeline
     heard: Heard
     oom_kill_t: float | None = None  # when an OOM kill was last counted, whoever it hit

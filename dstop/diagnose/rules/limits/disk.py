@@ -2,7 +2,8 @@
 
 import shlex
 from collections import defaultdict, deque
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from dstop import text
 from dstop.diagnose.rules.depletion import Depletion
@@ -17,8 +18,7 @@ from dstop.timeline.timeline import Timeline
 _NAMES = {"checkpoints": "the checkpoint disk", "output": "the log's disk", "working folder": "the job's disk"}
 
 
-@dataclass
-class _Disk:
+class _Disk(Struct):
     free: Depletion = field(default_factory=new_depletion)
     free_kib: int = 0
     calm: deque[tuple[int, int]] = field(default_factory=lambda: deque(maxlen=2))  # free and written, before a burst

@@ -1,14 +1,13 @@
 """Compares the running phase, stretch by stretch, with the same steps of the best epoch."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from dstop.diagnose.thresholds import progress
 from dstop.timeline.epochs import Epochs
 from dstop.timeline.phase import Phase
 
 
-@dataclass
-class Lag:
+class Lag(Struct):
     """Slow stretches in a row."""
 
     since_t: float
