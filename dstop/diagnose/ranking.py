@@ -4,6 +4,9 @@ from dstop.records.finding import Finding, Severity
 
 SEVERITIES: tuple[Severity, ...] = ("critical", "warning", "info")
 
+_FAILURES = ("time-limit", "hangup", "killed", "collective-timeout", "crashed", "ended-unexplained")
+ENDINGS = ("oom-killed", *_FAILURES, "finished")
+
 # Within one severity, a cause stands above what it leads to.
 CAUSES_FIRST = (
     # What kills a job.
@@ -14,12 +17,7 @@ CAUSES_FIRST = (
     "disk-full",
     "fd-exhausted",
     # How it ended.
-    "time-limit",
-    "hangup",
-    "killed",
-    "collective-timeout",
-    "crashed",
-    "ended-unexplained",
+    *_FAILURES,
     "finished-not-exited",
     "finished",
     # What wastes the whole run.

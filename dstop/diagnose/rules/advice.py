@@ -49,3 +49,7 @@ def job_command(timeline: Timeline) -> str:
     """The job's command as it would be typed, or a stand-in where that is unknown or long."""
     command = " ".join(map(quoted, timeline.facts.job.command)) if timeline.facts else ""
     return command if 0 < len(command) <= LONGEST_COMMAND else "YOUR-COMMAND"
+
+
+def use_less_memory(timeline: Timeline) -> str:
+    return f"{smaller_batch(timeline)}. See what else holds memory: `ps -eo pid,user,rss,comm --sort=-rss | head`."

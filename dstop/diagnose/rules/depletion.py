@@ -69,7 +69,8 @@ class Depletion:
 
     def _look(self, accept: Callable[[Fall], bool]) -> None:
         self._mark, self._looked_t = self._left, self._t
-        self.fall = next(filter(accept, sorted(self._falls(), reverse=True)), None)
+        straightest_first = sorted(self._falls(), key=lambda fall: fall.evenness, reverse=True)
+        self.fall = next(filter(accept, straightest_first), None)
 
     def _falls(self) -> Iterator[Fall]:
         window_s = self._t - (self._first_t or 0.0)

@@ -58,7 +58,7 @@ def phase_name(phase: Phase) -> str:
 def step_rates(timeline: Timeline, since_t: float) -> tuple[float, float, str] | None:
     """The recent step rate, what it should be, and where that is taken from."""
     history, now = timeline.history, timeline.t
-    begin = max(since_t, now - 30)
+    begin = max(since_t, now - cpu.STEP_RATE_WINDOW_S)
     rate = history.mean("steps_per_s", begin, now)
     if rate is None:
         return None
@@ -69,7 +69,11 @@ def step_rates(timeline: Timeline, since_t: float) -> tuple[float, float, str] |
         return rate, expected, f"over {phase_name(reference)}"
     # The rate drifts within a healthy epoch, so only the moments before are comparable.
     phase = timeline.epochs.current
-    if phase and (phase.began_t or 0) < since_t and (before := history.mean("steps_per_s", since_t - 20, since_t - 1)):
+    if (
+        phase
+        and (phase.began_t or 0) < since_t
+        and (before := history.mean("steps_per_s", since_t - cpu.STEP_RATE_BEFORE_S, since_t - 1))
+    ):
         return rate, before, "just before"
     return None
 

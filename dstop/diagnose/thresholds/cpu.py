@@ -5,6 +5,10 @@ MIB = 1024**2
 # A job that keeps its GPUs this busy is not held back by the host, whatever the host's figures are.
 GPU_FED_PERCENT = 75.0
 STEPS_FELL_RATIO = 1.3
+STEPS_STOPPED_RATIO = 100.0  # beyond this it is a stall, and the ratio says nothing
+STEP_RATE_WINDOW_S = 30.0
+STEP_RATE_BEFORE_S = 20.0
+PHASE_EDGE_S = 3.0
 
 # A spike in sys time. Shares are of the job's own CPU time.
 SPIKE_SMOOTHING_S = 2.0
@@ -36,6 +40,11 @@ HUGE_FAULTS_PER_CORE_S = 50.0
 FAULTS_PER_CORE_S = 10_000.0
 SWITCHES_PER_CORE_S = 6_000.0
 SIGNATURE_TIMES_USUAL = 2.0
+SIGNATURE_USUAL_S = 60.0
+HUGE_PER_FAULT_LEAST = 0.01
+HUGE_PER_FAULT_MOST = 2.0
+COMPACTIONS_PER_RECLAIM = 1 / 3
+SWAP_IN_PER_OUT = 0.5  # with less, swap is only filling, which is reclaim
 FILE_BYTES_PER_CORE_S = 8 * MIB  # accounts for sys time that nothing else explains
 HEAVY_FILE_BYTES_PER_CORE_S = 100 * MIB  # and this for its page faults too
 FILE_WORK_MEMORY_S = 30.0  # what was read or written a moment ago may be read again from the cache
@@ -60,6 +69,7 @@ IO_WAITING_PROCESSES = 0.5
 IO_PRESSURE_PERCENT = 30.0
 IO_WAIT_CORES = 0.5
 IO_LEAST_BYTES_PER_S = MIB / 4
+IO_HELD_UP_CORES = 1.0
 IO_RAISE_AFTER_S = 15.0
 
 CLEAR_AFTER_S = 15.0

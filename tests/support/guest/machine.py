@@ -16,9 +16,9 @@ SWAP_MIB = 256
 DISK_MIB = 1024
 # In the order of loading. One that the kernel has built in is simply not there.
 MODULES = (
-    "virtio_ring virtio virtio_pci_modern_dev virtio_pci_legacy_dev virtio_pci virtio_blk "
-    "netfs fscache 9pnet 9pnet_virtio 9p"
-).split()
+    *("virtio_ring", "virtio", "virtio_pci_modern_dev", "virtio_pci_legacy_dev", "virtio_pci", "virtio_blk"),
+    *("netfs", "fscache", "9pnet", "9pnet_virtio", "9p"),
+)
 KERNEL_ARGUMENTS = "console=ttyS0 quiet panic=-1 psi=1 mitigations=off cryptomgr.notests"
 
 

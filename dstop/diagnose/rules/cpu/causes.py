@@ -19,7 +19,8 @@ def find_cause(timeline: Timeline, began_t: float, last_s: float, usual: Baselin
     cores = max(_total(timeline, last_s, "system_cores"), cpu.SPIKE_LEAST_CORES)
     faults, huge = _total(timeline, last_s, "minor_faults_per_s"), _total(timeline, last_s, "huge_page_faults_per_s")
     # Huge-page faults are counted for the whole host; they are the job's only if it has as many faults.
-    if huge >= cpu.HUGE_FAULTS_PER_CORE_S * cores and huge / 2 <= faults <= huge * 100:
+    are_the_jobs = faults * cpu.HUGE_PER_FAULT_LEAST <= huge <= faults * cpu.HUGE_PER_FAULT_MOST
+    if huge >= cpu.HUGE_FAULTS_PER_CORE_S * cores and are_the_jobs:
         return "huge-pages"
     strengths: dict[Cause, float] = {
         "page-faults": _strength(timeline, began_t, last_s, cpu.FAULTS_PER_CORE_S * cores, "minor_faults_per_s"),
@@ -42,7 +43,9 @@ def is_plain_work(timeline: Timeline, last_s: float, usual: Baseline) -> bool:
 
 def _memory_stall(timeline: Timeline, last_s: float, usual: Baseline) -> Cause | None:
     swapped_in = _total(timeline, last_s, "swap_in_bytes_per_s")
-    swapping = swapped_in >= max(memory.SWAP_IN_BYTES_PER_S, _total(timeline, last_s, "swap_out_bytes_per_s") / 2)
+    swapping = swapped_in >= max(
+        memory.SWAP_IN_BYTES_PER_S, _total(timeline, last_s, "swap_out_bytes_per_s") * cpu.SWAP_IN_PER_OUT
+    )
     if swapping and reaches(timeline, "major_faults_per_s", last_s, memory.SWAP_COSTLY_FAULTS_PER_S):
         return "swap"
     pressure = timeline.mean("memory_pressure_percent", last_s)
@@ -54,7 +57,7 @@ def _memory_stall(timeline: Timeline, last_s: float, usual: Baseline) -> Cause |
     compactions = _total(timeline, last_s, "compact_stalls_per_s")
     reclaims = _total(timeline, last_s, "reclaim_stalls_per_s")
     # A failed compaction goes on to reclaim, so the two rise together when compaction is the cause.
-    if compactions >= max(cpu.COMPACT_STALLS_PER_S, reclaims / 3):
+    if compactions >= max(cpu.COMPACT_STALLS_PER_S, reclaims * cpu.COMPACTIONS_PER_RECLAIM):
         return "compaction"
     scans = max(_total(timeline, last_s, field) for field in ("reclaim_scans_per_s", "cgroup_reclaim_scans_per_s"))
     return "reclaim" if reclaims >= cpu.RECLAIM_STALLS_PER_S or scans >= cpu.RECLAIM_SCANS_PER_S else None
@@ -83,7 +86,7 @@ def _takes_memory(timeline: Timeline, last_s: float) -> bool:
 
 def _strength(timeline: Timeline, began_t: float, last_s: float, needed: float, *fields: str) -> float:
     """1 where a rate is just high enough to explain the time, and well above what it was before the spike."""
-    before = sum(timeline.history.mean(field, began_t - 60, began_t - 1) or 0.0 for field in fields)
+    before = sum(timeline.history.mean(field, began_t - cpu.SIGNATURE_USUAL_S, began_t - 1) or 0.0 for field in fields)
     return _total(timeline, last_s, *fields) / max(needed, cpu.SIGNATURE_TIMES_USUAL * before)
 
 

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from dstop import text
-from dstop.diagnose.rules.advice import smaller_batch
+from dstop.diagnose.rules.advice import use_less_memory
 from dstop.diagnose.rules.cpu.causes import Cause
 from dstop.diagnose.rules.situation import job_pid, pressure_evidence
 from dstop.timeline.timeline import Timeline
@@ -57,10 +57,6 @@ def explain(cause: Cause | None, timeline: Timeline, last_s: float) -> Explanati
     unknown = "No counter of compaction, reclaim, swap, page faults or context switches explains it."
     advice = f"See where the kernel spends it: `sudo perf top -p {job_pid(timeline)}`."
     return Explanation("busy for an unknown reason", "cause unknown", (unknown,), advice)
-
-
-def use_less_memory(timeline: Timeline) -> str:
-    return f"{smaller_batch(timeline)}. See what else holds memory: `ps -eo pid,user,rss,comm --sort=-rss | head`."
 
 
 def _settings(timeline: Timeline) -> tuple[str, ...]:

@@ -59,4 +59,6 @@ def _waits_for_storage(timeline: Timeline) -> bool:
         return False
     # Those figures may be another program's doing, so the job must also be held up.
     slowed_by = situation.slowed_by(timeline, timeline.t - _WINDOW_S) or 0.0
-    return slowed_by >= cpu.STEPS_FELL_RATIO or (situation.busy_cores(timeline, _WINDOW_S) or 0.0) < 1
+    return (
+        slowed_by >= cpu.STEPS_FELL_RATIO or (situation.busy_cores(timeline, _WINDOW_S) or 0.0) < cpu.IO_HELD_UP_CORES
+    )

@@ -58,7 +58,7 @@ class SysTimeSpike(Rule):
         self._counted_t = began_t
         self._causes.clear()
         phase = timeline.epochs.current
-        just_began = phase is not None and phase.began_t is not None and 0 < began_t < phase.began_t + 3
+        just_began = phase is not None and phase.began_t is not None and 0 < began_t < phase.began_t + cpu.PHASE_EDGE_S
         self._at_phase_edge = phase is not None and (just_began or situation.is_between_phases(phase))
         if phase and phase.epoch is not None:
             self._by_epoch[phase.epoch] += 1
@@ -96,7 +96,7 @@ class SysTimeSpike(Rule):
         summary = f"the kernel is {likely}{explanation.activity} ({system} cores in sys time)"
         brief = f"{system} sys: {likely}{explanation.brief}"
         slowed_by = situation.slowed_by(timeline, began_t)
-        if slowed_by is not None and cpu.STEPS_FELL_RATIO <= slowed_by < 100:
+        if slowed_by is not None and cpu.STEPS_FELL_RATIO <= slowed_by < cpu.STEPS_STOPPED_RATIO:
             reference = timeline.epochs.reference
             than = f" than epoch {reference.epoch}" if reference and reference.epoch is not None else ""
             summary = f"{slowed_by:.1f}× slower{than} for {text.duration(timeline.t - began_t)}: {summary}"

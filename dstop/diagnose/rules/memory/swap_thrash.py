@@ -3,7 +3,7 @@
 from dstop import text
 from dstop.diagnose.rule import Rule
 from dstop.diagnose.rules import situation
-from dstop.diagnose.rules.cpu.explanations import use_less_memory
+from dstop.diagnose.rules.advice import use_less_memory
 from dstop.diagnose.thresholds import memory
 from dstop.records.finding import Finding
 from dstop.timeline.timeline import Timeline
@@ -53,7 +53,7 @@ def _is_thrashing(timeline: Timeline) -> bool:
     # A job that wakes up fetches its pages once, and nothing has to make way for them.
     most_swapped = timeline.history.greatest("job_swap_bytes", timeline.t - _WINDOW_S, timeline.t) or 0.0
     fetched_for_good = most_swapped - (timeline.latest.job_swap_bytes or 0.0)
-    makes_way = situation.reaches(timeline, "swap_out_bytes_per_s", _WINDOW_S, swapped_in / 4)
+    makes_way = situation.reaches(timeline, "swap_out_bytes_per_s", _WINDOW_S, swapped_in * memory.SWAP_OUT_PER_IN)
     if not makes_way and fetched_for_good >= swapped_in * (min(_WINDOW_S, timeline.duration_s) - 1) / 2:
         return False
     return any(situation.reaches(timeline, field, _WINDOW_S, level) for field, level in _COSTS)
