@@ -87,7 +87,7 @@ class Backlog(Encoder):
         if kept and (oldest := kept[0].part).began_t > 0:
             earlier = restate(oldest.began_t)
             with self._lock:
-                lines = [self._full_line(record) for record in earlier]
+                lines = [self._redactor.line(record) for record in earlier]
             yield whole_part([*oldest.standing, *lines])
         yield from (part.read() for part in kept)
         yield last_part

@@ -1,13 +1,14 @@
 """Lines to records."""
 
-from typing import Any, get_args
+from typing import get_args
 
 import msgspec
 
-from dstop.recording.bounds import bounded
-from dstop.recording.delta import KeyFrame
+from dstop._ext.delta import KeyFrame
+from dstop.recording.bounds import LONGEST_TIME_S, bounded
 from dstop.recording.format import STANDING, Check, Close, Control, Delta, Header
 from dstop.records import Record
+from dstop.records.sample import Sample
 
 # A short delta of a long record would be an expansion that the limit on gzip's does not see.
 MOST_BYTES_PER_NUMBER = 256
@@ -26,7 +27,8 @@ def _tag(kind: type[msgspec.Struct]) -> str:
 
 
 _CONTROLS = Header | Delta | Check | Close
-_RECORD_TAGS = {_tag(kind) for kind in get_args(Record)}
+_TAGS = {kind: _tag(kind) for kind in get_args(Record)}
+_RECORD_TAGS = set(_TAGS.values())
 _KNOWN_TAGS = _RECORD_TAGS | {_tag(kind) for kind in get_args(_CONTROLS)}
 
 
@@ -64,8 +66,8 @@ class Decoder:
 
     def _decode_full(self, line: bytes) -> Record | None:
         record: Record = self._decode(line)
-        tag = _tag(type(record))
-        if isinstance(record, STANDING):
+        tag = _TAGS[type(record)]
+        if type(record) in STANDING:
             if self._standing_lines.get(tag) == line:
                 return None
             self._standing_lines[tag] = line
@@ -79,13 +81,17 @@ class Decoder:
             return None
         key_frame = self._key_frames.get(delta.of) or self._make_key_frame(delta.of)
         line = key_frame.apply(delta.by)
-        self._check(line)
         record: Record = self._decode(line)
+        # A sample is a time and plain counts, whose bounds are quicker to tell than by decoding it twice.
+        if not isinstance(record, Sample) or key_frame.has_negative or record.t > LONGEST_TIME_S:
+            self._check(line)
         return record
 
     def _make_key_frame(self, tag: str) -> KeyFrame:
-        document: dict[str, Any] = msgspec.json.decode(self._full_lines.pop(tag, b"{}"))
-        key_frame = KeyFrame(document) if document.get("t") is not None else None
+        try:
+            key_frame = KeyFrame(self._full_lines.pop(tag, b"{}"))
+        except ValueError:
+            key_frame = None
         if key_frame is None or key_frame.bytes_per_number > MOST_BYTES_PER_NUMBER:
             raise BadLineError("of differences from a record that could not be read")
         self._key_frames[tag] = key_frame

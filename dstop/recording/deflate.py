@@ -27,7 +27,7 @@ class Deflater:
         first = self._batches == 0
         if first:
             lines = [msgspec.json.encode(Header(VERSION)), *lines]
-        text = b"".join(line + b"\n" for line in lines)
+        text = b"\n".join([*lines, b""])
         if self._batches % CHECK_EVERY_BATCHES == 0:
             text += msgspec.json.encode(Check(zlib.crc32(text, self._crc))) + b"\n"
         self._batches += 1

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 
 import msgspec
 
+from dstop._ext.delta import KeyFrame
 from dstop.recording.deflate import Deflater
-from dstop.recording.delta import KeyFrame
 from dstop.recording.format import STANDING, Close, Delta
 from dstop.recording.output import OutputBudget
 from dstop.recording.redact import Redactor
@@ -19,7 +19,7 @@ PART_S = 120.0
 PART_TEXT_BYTES = 2**20
 # A command of thousands of words is repeated less often, so that it cannot outweigh the samples.
 TEXT_PER_REPEATED_BYTE = 4
-_DELTA_CODED = (Sample, ProcessTable)
+_DELTA_CODED: dict[type, str] = {kind: str(kind.__struct_config__.tag) for kind in (Sample, ProcessTable)}
 
 
 class Part(msgspec.Struct, frozen=True, eq=False):
@@ -40,7 +40,7 @@ class Encoder:
         self._redactor = Redactor()
         self._output = OutputBudget()
         self._standing: dict[type, bytes] = {}
-        self._key_frames: dict[type, KeyFrame] = {}
+        self._key_frames: dict[str, KeyFrame] = {}
         self._t = 0.0
         self._part = Part(0.0, ())
         self._deflater = Deflater()
@@ -55,8 +55,7 @@ class Encoder:
                 lines = self._begin_part()
             lines.append(self._line(record))
             size += len(lines[-1])
-            is_sample = isinstance(record, Sample)
-            if is_sample or size > PART_TEXT_BYTES:
+            if isinstance(record, Sample) or size > PART_TEXT_BYTES:
                 frames.append(self._frame(lines))
                 lines, size = [], 0
         if lines:
@@ -65,7 +64,7 @@ class Encoder:
 
     def last_part(self) -> bytes:
         """A whole part that ends a file as of now. Encoding may go on afterwards."""
-        waiting = [self._full_line(line) for line in self._output.waiting]
+        waiting = [self._redactor.line(line) for line in self._output.waiting]
         return whole_part([*self._standing.values(), *waiting, msgspec.json.encode(Close())])
 
     def _select(self, records: Iterable[Record]) -> Iterator[Record]:
@@ -97,25 +96,24 @@ class Encoder:
         return Frame(self._part, self._deflater.add(lines), self._deflater.ending())
 
     def _line(self, record: Record) -> bytes:
+        line, kind = self._redactor.line(record), type(record)
         if isinstance(record, Sample):
             self._t = record.t
-        if isinstance(record, _DELTA_CODED):
-            return self._delta_line(record)
-        line = self._full_line(record)
-        if isinstance(record, STANDING) and not (isinstance(record, ProcessEnd) and record.worker):
-            self._standing[type(record)] = line
+        if kind in _DELTA_CODED:
+            return self._as_delta(_DELTA_CODED[kind], line)
+        if kind in STANDING and not (isinstance(record, ProcessEnd) and record.worker):
+            self._standing[kind] = line
         return line
 
-    def _full_line(self, record: Record) -> bytes:
-        return msgspec.json.encode(self._redactor.redact(record))
-
-    def _delta_line(self, record: Record) -> bytes:
-        document = msgspec.to_builtins(self._redactor.redact(record))
-        key_frame = self._key_frames.get(type(record))
-        if key_frame and (differences := key_frame.differences(document)):
-            return msgspec.json.encode(Delta(document["type"], differences))
-        self._key_frames[type(record)] = KeyFrame(document)
-        return msgspec.json.encode(document)
+    def _as_delta(self, tag: str, line: bytes) -> bytes:
+        """The line itself where more than its numbers has changed."""
+        before = self._key_frames.pop(tag, None)
+        try:
+            now = self._key_frames[tag] = KeyFrame(line)
+        except ValueError:
+            return line
+        differences = now.differences_from(before) if before else None
+        return msgspec.json.encode(Delta(tag, differences)) if differences else line
 
 
 def whole_part(lines: Iterable[bytes]) -> bytes:

@@ -40,6 +40,7 @@ class OutputBudget:
         self._left_out = 0
         self._kinds: set[int] = set()
         self._kinds_age_s = 0.0
+        self._uncredited_s = 0.0
 
     @property
     def waiting(self) -> list[Output]:
@@ -51,6 +52,8 @@ class OutputBudget:
 
     def offer(self, line: Output) -> list[Output]:
         """The lines to write now."""
+        if self._uncredited_s:
+            self._credit_time()
         self._queue.append(line)
         self._queued_characters += _cost(line)
         self._shorten_queue(LAST_LINES)
@@ -65,16 +68,23 @@ class OutputBudget:
 
     def let_pass(self, seconds: float) -> list[Output]:
         """The lines to write after this much more time."""
-        for allowance in (self._ordinary, self._notable, self._context):
-            allowance.earn(seconds)
-        self._kinds_age_s += seconds
-        return self.flush() if self._queue and self._ordinary.spend(self._queued_characters) else []
+        self._uncredited_s += seconds
+        if not self._queue:
+            return []
+        self._credit_time()
+        return self.flush() if self._ordinary.spend(self._queued_characters) else []
 
     def flush(self) -> list[Output]:
         lines = self.waiting
         self._queue.clear()
         self._queued_characters = self._left_out = 0
         return lines
+
+    def _credit_time(self) -> None:
+        for allowance in (self._ordinary, self._notable, self._context):
+            allowance.earn(self._uncredited_s)
+        self._kinds_age_s += self._uncredited_s
+        self._uncredited_s = 0.0
 
     def _shorten_queue(self, length: int) -> None:
         while len(self._queue) > length:

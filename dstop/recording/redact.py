@@ -9,17 +9,22 @@ import msgspec
 from msgspec.structs import replace
 
 from dstop import text
+from dstop._ext.delta import without_numbers
 from dstop.recording import secrets
 from dstop.recording.format import LONGEST_LIST, LONGEST_TEXT
 from dstop.recording.identity import Identity
 from dstop.records import Record
 from dstop.records.facts import Facts
+from dstop.records.gpu import GpuSample
 from dstop.records.notable import NOTABLE_WORDS
-from dstop.records.progress import Plan
+from dstop.records.progress import Plan, Progress
+from dstop.records.sample import ProcessTable, Resources, Sample
 
 SHORTEST_KNOWN_SECRET = 6  # a shorter one, such as "1", would be found in harmless places
 MOST_TEXT_IN_A_RECORD = 100_000  # keeps its line within the reader's limit, even if all of it needs escaping
 _OWN_WORDS = ("id", "cause", "role", "signal", "state", "soname")  # fields that hold only dstop's own vocabulary
+_FREQUENT = frozenset((Sample, GpuSample, Progress, ProcessTable, Resources))  # as a rule, only their numbers change
+_HARMLESS_REMEMBERED = 32
 
 
 class Redactor:
@@ -28,8 +33,27 @@ class Redactor:
         self._known_secrets: set[str] = set()
         self._clean = lru_cache(maxsize=64)(self._clean_text)  # names come again on every tick
         self._text_left = 0
+        self._harmless: set[bytes] = set()  # lines that needed no change, without their numbers
         # A trainer that was started from the same shell has the same secrets, and may print them.
         self._learn_secrets(value for name, value in os.environ.items() if secrets.is_secret(name, value))
+
+    def line(self, record: Record) -> bytes:
+        """The redacted record as JSON."""
+        if type(record) not in _FREQUENT:
+            return msgspec.json.encode(self.redact(record))
+        try:
+            raw = msgspec.json.encode(record)
+        except UnicodeEncodeError:
+            return msgspec.json.encode(self.redact(record))
+        texts = without_numbers(raw)
+        if texts in self._harmless:
+            return raw
+        line = msgspec.json.encode(self.redact(record))
+        if line == raw:
+            if len(self._harmless) >= _HARMLESS_REMEMBERED:
+                self._harmless.clear()
+            self._harmless.add(texts)
+        return line
 
     def redact(self, record: Record) -> Record:
         if isinstance(record, Facts):
@@ -52,6 +76,7 @@ class Redactor:
     def _learn_secrets(self, values: Iterable[str]) -> None:
         self._known_secrets.update(value for value in values if _is_worth_seeking(value))
         self._clean.cache_clear()
+        self._harmless.clear()
 
     def _walk(self, value: Any) -> Any:
         if isinstance(value, str):

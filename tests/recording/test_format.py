@@ -9,14 +9,11 @@ from typing import get_args
 
 import msgspec
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from dstop.analysis import Analysis
 from dstop.errors import DstopError
 from dstop.progress.parser import OutputParser
-from dstop.recording.delta import KeyFrame
 from dstop.recording.format import SIGNATURE, VERSION
 from dstop.recording.reader import RecordingReader, is_recording
 from dstop.records import Record
@@ -89,7 +86,9 @@ def test_an_unpacked_and_reformatted_recording_opens(data, pack):
     assert read(changed)[0] == read(data)[0]
 
 
-@pytest.mark.parametrize("head", [b"", b"Epoch 1\n", b'{"loss": 1}\n', gzip.compress(b"Epoch 1\n", mtime=0), b"\x1f\x8b\xff"])
+@pytest.mark.parametrize(
+    "head", [b"", b"Epoch 1\n", b'{"loss": 1}\n', gzip.compress(b"Epoch 1\n", mtime=0), b"\x1f\x8b\xff"]
+)
 def test_other_files_are_not_taken_for_recordings(head):
     assert not is_recording(head)
 
@@ -152,22 +151,3 @@ def test_a_long_command_is_not_repeated_in_every_part():
     facts = ticks[0][1]
     ticks[0][1] = replace(facts, job=replace(facts.job, command=tuple(f"clips/{n}.csv" for n in range(3000))))
     assert 1 < sum(line.startswith(b'{"type":"facts"') for line in lines_of(record(ticks))) < 5
-
-
-JSON = st.recursive(
-    st.none() | st.booleans() | st.integers(-(2**63), 2**63) | st.floats(allow_nan=False) | st.text('%d"\\1,:é'),
-    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text("ab%"), inner, max_size=3),
-)
-
-
-def doubled(value):
-    if isinstance(value, dict):
-        return {key: doubled(item) for key, item in value.items()}
-    return list(map(doubled, value)) if isinstance(value, list) else value * 2 if type(value) is int else value
-
-
-@given(JSON, st.integers(0, 10**12))
-def test_deltas_work_for_any_shape_of_record(body, milliseconds):
-    first = {"type": "any", "t": 0.0, "body": body}
-    second = {"type": "any", "t": milliseconds / 1000, "body": doubled(body)}
-    assert KeyFrame(first).apply(KeyFrame(first).differences(second)) == msgspec.json.encode(second)

@@ -171,3 +171,17 @@ def test_a_huge_command_is_shortened_to_what_the_reader_takes():
 @given(st.text(string.printable, max_size=20), st.text(string.printable, max_size=20))
 def test_a_labelled_secret_is_masked_whatever_surrounds_it(before, after):
     assert "hunter" not in cleaned(f"{before} password={SECRET}{after}")
+
+
+def test_a_text_that_was_harmless_is_masked_once_it_is_known_as_a_secret():
+    redactor, step = Redactor(), Progress(1.0, "validation", step=1, dataset=f"{SECRET}.csv")
+    assert SECRET.encode() in redactor.line(step)
+    redactor.line(facts("python", "--token", SECRET))
+    assert SECRET.encode() not in redactor.line(replace(step, step=2))
+
+
+def test_texts_that_differ_only_in_digits_are_judged_apart():
+    redactor = Redactor()
+    redactor.line(facts("python"))
+    lines = [redactor.line(Progress(1.0, "validation", dataset=name)) for name in ("gpubox8", "gpubox7", "\udcff")]
+    assert [b"gpubox" in line for line in lines] == [True, False, False]
