@@ -28,8 +28,8 @@ from tests.support.nvml import (
     Card,
     NvmlDouble,
     Process,
-    has_ended,
 )
+from tests.support.processes import has_ended
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ from statistics import mean
 import pytest
 
 from tests.support.cli import dstop_json
+from tests.support.findings import findings_in
 
 MIB = 1024 * 1024
 DURATION_S = 10
@@ -89,7 +90,7 @@ def test_the_cards_figures_agree(load):
         assert card["job"]["utilization_percent"] == pytest.approx(smi_percent, abs=15)
     if mib := smi_process_mib(job):
         assert card["job"]["memory_bytes"] / MIB == pytest.approx(mib, abs=16)
-    assert "gpu-not-used" not in [finding["id"] for finding in report["findings"]]
+    assert "gpu-not-used" not in findings_in(report)
 
 
 @pytest.mark.parametrize(("duty", "least", "most"), [(1, 25, 75), (0, 0, 5)], ids=["busy", "idle"])

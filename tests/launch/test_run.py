@@ -5,11 +5,13 @@ import signal
 import socket
 import subprocess
 import sys
+from itertools import filterfalse
 
 import psutil
 import pytest
 
 from tests.support.cli import DSTOP, dstop, dstop_json, wait_for
+from tests.support.processes import has_ended
 from tests.support.reading import epoch_lines
 
 # It prints more than any pipe holds once the file `go` exists, and then leaves the file `done`.
@@ -29,15 +31,8 @@ def start(spawn, tmp_path):
         return monitor, trainers[-1]
 
     yield start
-    for trainer in filter(is_alive, trainers):
+    for trainer in filterfalse(has_ended, trainers):
         os.killpg(trainer.pid, signal.SIGKILL)
-
-
-def is_alive(process):
-    try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
 
 
 def test_output_passes_untouched_and_is_kept_and_reported(tmp_path):
@@ -85,7 +80,7 @@ def test_nothing_that_befalls_dstop_kills_or_blocks_the_trainer(start, tmp_path,
     (tmp_path / "go").touch()
     wait_for((tmp_path / "done").exists, "the trainer to finish")
     monitor.kill()
-    wait_for(lambda: not is_alive(relay), "the relay to end")
+    wait_for(lambda: has_ended(relay), "the relay to end")
     assert (tmp_path / "log").read_text().split() == [str(number) for number in range(1, 100_001)]
 
 

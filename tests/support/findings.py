@@ -1,4 +1,4 @@
-"""Asking an analysis what it found."""
+"""Asking an analysis, or a JSON report, what it found."""
 
 
 def warnings(analysis):
@@ -15,6 +15,15 @@ def found(analysis, finding_id):
         assert "`" in finding.advice or "batch" in finding.advice or "checkpoint" in finding.advice
         assert len(finding.brief) <= 38
     return finding
+
+
+def findings_in(report):
+    """By id, worst first."""
+    return {finding["id"]: finding for finding in report["findings"]}
+
+
+def warnings_in(report):
+    return {finding_id: finding for finding_id, finding in findings_in(report).items() if finding["severity"] != "info"}
 
 
 def first_raised(run, analysis, finding_id):

@@ -14,8 +14,6 @@ import tempfile
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 
-import psutil
-
 MIB = 1024 * 1024
 
 # Outcomes of a fault. Its key is part of a function's name, such as "Init" or "PowerUsage".
@@ -164,14 +162,6 @@ def named_sleeper(folder, name):
     program = Path(folder) / name
     program.symlink_to(shutil.which("sleep"))
     return [str(program), "infinity"]
-
-
-def has_ended(pid):
-    """An orphan stays a zombie where pid 1 reaps nothing."""
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 @functools.cache

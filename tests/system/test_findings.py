@@ -7,6 +7,7 @@ import textwrap
 import pytest
 
 from tests.support.cli import dstop_json, wait_for
+from tests.support.findings import findings_in, warnings_in
 from tests.support.trainers import coqui_command, trainer_environment
 
 # True of any job when other tests, or a container's quota, leave it short of CPU.
@@ -15,8 +16,7 @@ NOT_ON_A_GPU = {"gpu-not-used", "cuda-library-missing", "cuda-init-failed"}
 
 
 def warnings(report):
-    found = {finding["id"]: finding for finding in report["findings"] if finding["severity"] != "info"}
-    return {finding_id: finding for finding_id, finding in found.items() if finding_id not in CROWDING}
+    return {finding_id: finding for finding_id, finding in warnings_in(report).items() if finding_id not in CROWDING}
 
 
 @pytest.fixture
@@ -41,7 +41,7 @@ def test_real_coqui_raises_no_warning_from_start_to_end(spawn, tmp_path):
     trainer = spawn(coqui_command(tmp_path, epochs=4), tmp_path / "train.log", env=trainer_environment())
     report = watch(trainer, 600)
     assert [phase["epoch"] for phase in report["progress"]["phases"] if phase["phase"] == "train"] == [0, 1, 2, 3]
-    assert "finished" in [finding["id"] for finding in report["findings"]]
+    assert "finished" in findings_in(report)
     assert warnings(report).keys() <= NOT_ON_A_GPU
 
 

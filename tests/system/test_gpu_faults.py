@@ -4,6 +4,7 @@ import psutil
 import pytest
 
 from tests.support.cli import DSTOP, dstop_json, wait_for
+from tests.support.findings import findings_in
 from tests.support.nvml import (
     CRASH,
     EVERY_CALL,
@@ -13,9 +14,9 @@ from tests.support.nvml import (
     Card,
     NvmlDouble,
     Process,
-    has_ended,
     named_sleeper,
 )
+from tests.support.processes import has_ended
 
 
 @pytest.mark.parametrize(
@@ -44,7 +45,7 @@ def test_the_panel_names_the_fault_and_the_rest_goes_on(tmux, spawn, tmp_path, o
     assert job.poll() is None
     report = dstop_json("report", recording)
     if outcome == GPU_IS_LOST:
-        assert "gpu-fault" in [finding["id"] for finding in report["findings"]]
+        assert "gpu-fault" in findings_in(report)
     else:
         assert words in report["missing"]["gpu"]
 

@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.cli import ROOT
+from tests.support.findings import findings_in
 from tests.support.tools import require
 from tests.support.trainers.install import installed
 
@@ -115,7 +116,7 @@ def test_installed_dstop_does_its_main_job(case, installations, spawn, tmux, tmp
     assert "<svg" in run(program, "report", "run.jsonl.gz", "--html", cwd=tmp_path)
 
     example = json.loads(run(program, "demo", "E", "--json"))
-    assert "oom-killed" in [finding["id"] for finding in example["findings"]]
+    assert "oom-killed" in findings_in(example)
 
     pane = tmux.start([program, "demo"], folder=tmp_path)
     tmux.wait_for(pane, r"(?s)train_notes.*Memory")

@@ -8,6 +8,7 @@ import pytest
 
 from tests.support.cli import dstop, dstop_json, wait_for
 from tests.support.cuda import NO_DEVICE, stand_in_driver, toolkit_10_1
+from tests.support.findings import findings_in
 from tests.support.nvml import Card, NvmlDouble, Process, named_sleeper
 from tests.support.trainers import coqui_command, coqui_python, modern_python, trainer_environment
 from tests.support.trainers.install import installed, pip_install
@@ -46,7 +47,7 @@ def train(spawn, tmp_path):
 
 def findings(job, driver=None):
     report = dstop_json("--pid", job.pid, "--once", env=driver.environment if driver else None)
-    return {finding["id"]: finding for finding in report["findings"]}
+    return findings_in(report)
 
 
 def about_the_gpu(found):

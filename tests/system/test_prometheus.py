@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import socket
 import subprocess
 import urllib.parse
 
@@ -11,6 +10,7 @@ from dstop.export.prometheus import serve_metrics
 from dstop.feed.base import Feed
 from tests.support.cli import DATA, DSTOP, ROOT, wait_for
 from tests.support.metrics import LOCAL, troubled_run
+from tests.support.processes import free_port
 from tests.support.tools import require
 
 RULES = ROOT / "contrib" / "prometheus-alerts.yml"
@@ -20,11 +20,6 @@ def promtool(*arguments, **options):
     result = subprocess.run([require("promtool"), *arguments], capture_output=True, text=True, **options)
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout + result.stderr
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
 
 
 def get(port, path):

@@ -3,7 +3,6 @@
 import getpass
 import os
 import shlex
-import socket
 import subprocess
 import sys
 import tempfile
@@ -13,15 +12,9 @@ import psutil
 import pytest
 
 from tests.support.cli import DSTOP, dstop_json, wait_for
+from tests.support.processes import free_port, has_ended
 from tests.support.terminal import Terminal
 from tests.support.tools import require
-
-
-def is_running(process):
-    try:
-        return process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
 
 
 @pytest.fixture
@@ -31,8 +24,7 @@ def ssh(spawn):
         folder = Path(name)
         for key in ("host", "user"):
             subprocess.run([require("ssh-keygen"), "-q", "-t", "ed25519", "-N", "", "-f", folder / key], check=True)
-        with socket.create_server(("127.0.0.1", 0)) as unused:
-            port = unused.getsockname()[1]
+        port = free_port()
         if os.getuid() == 0:
             os.makedirs("/run/sshd", exist_ok=True)  # sshd insists on it when it is root
         settings = {
@@ -72,7 +64,7 @@ def test_when_the_connection_drops(ssh, spawn, tmp_path, recording):
         wait_for(lambda: dstop_json("report", path)["samples"] > before + 3, "the recording to go on")
         assert job.poll() is None
         job.kill()
-    wait_for(lambda: not is_running(remote), "dstop to end")
+    wait_for(lambda: has_ended(remote), "dstop to end")
     if recording:
         assert dstop_json("report", path)["process"]["running"] is False
     else:
