@@ -65,6 +65,12 @@ def test_a_job_that_hung_before_dstop_came_is_found():
     assert "step 481 of epoch 3" in finding.summary
 
 
+def test_a_log_that_has_long_been_still_shows_a_sleeping_job_as_stalled_at_a_glance():
+    still = [ProgressSource(0, "file", "train.log", silent_s=3600), Progress(None, "train", 3, 481, elapsed_s=200)]
+    assert "1h 0m" in found(on_cpu(2, progress=False, **ASLEEP).add(0, *still).analyse(), "stalled").summary
+    assert warnings(on_cpu(2, progress=False, **SPINNING).add(0, *still).analyse()) == []
+
+
 def test_a_hang_at_the_start_of_an_epoch_is_found():
     run = on_cpu(60, **ASLEEP).add(0, *epochs(400), Progress(None, "train", 1, 0, elapsed_s=0))
     assert warnings(run.analyse()) == ["stalled"]
@@ -98,6 +104,7 @@ def test_a_silent_evaluation_in_mid_epoch_misleads_only_once():
         pytest.param(on_cpu(300, **SPINNING).add(0, *epochs(100)), id="between epochs"),
         pytest.param(on_cpu(900, **SPINNING).add(0, Progress(0, "train", 4)), id="no progress bar"),
         pytest.param(on_cpu(300, **SPINNING).add(0, Progress(None, "train", 4, 70)), id="prints that may be buffered"),
+        pytest.param(on_cpu(200).at(50, **SPINNING).say(51, "evaluating..."), id="an evaluation that it announced"),
         pytest.param(on_cpu(300, progress=False, **ASLEEP), id="no source"),
         pytest.param(on_cpu(180).add(1, ProgressSource(1, "events", "")).at(50, speed=0), id="late event files"),
     ],

@@ -1,5 +1,8 @@
 """stalled: no step for far longer than the run's own steps take."""
 
+import math
+import re
+
 from dstop import text
 from dstop.diagnose.rule import Rule
 from dstop.diagnose.rules import situation
@@ -7,6 +10,8 @@ from dstop.diagnose.rules.progress.doing import Doing, doing
 from dstop.diagnose.thresholds import progress
 from dstop.records.finding import Finding
 from dstop.timeline.timeline import Timeline
+
+_OTHER_WORK = re.compile(r"\b(?:eval|valid|test|sampl|generat|sav|checkpoint)", re.IGNORECASE)
 
 
 class Stalled(Rule):
@@ -16,7 +21,7 @@ class Stalled(Rule):
     def __init__(self) -> None:
         self._advanced_t: float | None = None
         self._advances = 0
-        self._excused_t = 0.0  # when a checkpoint was last being written, or the machine woke up
+        self._excused_t = -math.inf  # when a checkpoint was last being written, or the machine woke up
         self._worked = False  # whether the job has been busy in this pause
         self._longest_work_s = 0.0  # the longest busy pause that it came back from, such as a silent evaluation
         self._raised = False
@@ -36,7 +41,9 @@ class Stalled(Rule):
         patience_s = self._patience_s(timeline, state) if state else None
         if state is None or patience_s is None:
             return ()
-        if not self._raised and timeline.t - max(advanced_t, self._excused_t) < patience_s:
+        # A working job may have been writing a checkpoint until the watch began, so only the watch counts for it.
+        watched_t = -math.inf if state == "asleep" else timeline.began_t
+        if not self._raised and timeline.t - max(advanced_t, self._excused_t, watched_t) < patience_s:
             return ()
         self._raised = True
         return (_describe(timeline, advanced_t, state),)
@@ -65,9 +72,18 @@ class Stalled(Rule):
         )
         # Plain prints to a file come in blocks, minutes apart. A progress bar, which shows its time, is flushed.
         may_be_buffered = not phase.has_printed_time and self._advances < progress.STALL_KNOWN_GAPS
-        if may_be_buffered or epochs.activity == "start-up" or (working and epochs.activity != "stepping"):
+        has_other_work = working and (epochs.activity != "stepping" or _announced_other_work(timeline))
+        if may_be_buffered or has_other_work or epochs.activity == "start-up":
             patience_s = max(patience_s, progress.STALL_PATIENT_S, (phase.elapsed_s or 0.0) if working else 0.0)
         return patience_s + (progress.EVENT_FILE_DELAY_S if source and source.kind == "events" else 0.0)
+
+
+def _announced_other_work(timeline: Timeline) -> bool:
+    """Whether the newest line, printed since the last step, is such as "evaluating..."."""
+    last = timeline.output[-1] if timeline.output else None
+    if last is None or last.t is None or last.t < (timeline.epochs.advanced_t or 0.0):
+        return False
+    return _OTHER_WORK.search(last.text) is not None
 
 
 def _was_suspended(timeline: Timeline) -> bool:
