@@ -14,7 +14,8 @@ from dstop.progress.sequence import Sequence
 from dstop.progress.state import State
 
 _HEADER = re.compile(
-    rf"(?:^|(?<=[-=*#:|\]>] )|(?<=[-=*#]))Epoch:? (?P<epoch>{COUNT})(?: ?/ ?(?P<epochs>{COUNT}))?[-=*#:. ]{{0,40}}$"
+    rf"(?:^|(?<=[-=*#:|\]>] )|(?<=[-=*#]))(?:Epoch|EPOCH|Start(?:ing| of) [Ee]poch):? "
+    rf"(?P<epoch>{COUNT})(?: ?/ ?(?P<epochs>{COUNT}))?[-=*#:. ]{{0,40}}$"
 )
 # Keras prints four decimals, which tells a value from a date that is glued to it.
 _METRICS = r"(?P<metrics>(?: [-–] [-\w/@.]{1,60}: (?:-?\d{1,30}\.\d{1,4}(?:e[-+]\d\d)?|nan|-?inf)){0,60})"
@@ -38,7 +39,7 @@ class Keras:
         self._in_samples = False
 
     def read(self, line: str, run: Sequence) -> str | None:
-        if "Epoch" in line and (match := _HEADER.search(line)):
+        if ("poch" in line or "EPOCH" in line) and (match := _HEADER.search(line)):
             self._begin_epoch(int(match["epoch"]), optional_int(match["epochs"]), run)
             return line
         if line.startswith("Train on "):

@@ -38,7 +38,7 @@ _ASIDE = re.compile(
     r"|\b(?:my|me|we|our|you|why|but|i (?:get|got|see|have|am))\b|\?$"
 )
 # After the loss, such a word that names a figure is one more column: `best_wer 0.2`, `skipped iterations: 0`.
-_COLUMN = re.compile(r"(?<!\()(?:best|error|skipped)(?:[ _][a-z]{1,12}){0,2}(?: ?[:=] {0,8}| )[-+.]?\d")
+_COLUMN = re.compile(r"(?<!\()(?:best|error|skipped)(?:[ _][a-z]{1,12}){0,2}(?: ?[:=] {0,8}| )(?:[-+.]?\d|inf)")
 # A trainer that draws a bar may print some sums between epochs; more lines than that are the progress itself.
 _SUMS_BETWEEN_BARS = 4
 _LINES_WITHIN_A_BAR = 20
