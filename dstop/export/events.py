@@ -3,22 +3,12 @@
 import os
 
 from dstop.analysis import Analysis
+from dstop.diagnose.ranking import ENDINGS
 from dstop.records.finding import Finding
 from dstop.report.document import Document, finding_document
 
 # A warning that comes and goes is news again only after it has stayed away this long.
 QUIET_S = 1800.0
-
-ENDINGS = (
-    "oom-killed",
-    "time-limit",
-    "hangup",
-    "killed",
-    "collective-timeout",
-    "crashed",
-    "ended-unexplained",
-    "finished",
-)
 
 
 class Events:
@@ -53,7 +43,7 @@ class Events:
 
     def _document(self, event: str, finding: Finding) -> Document:
         timeline = self._analysis.timeline
-        job, end = timeline.facts.job if timeline.facts else None, timeline.end
+        job, end = timeline.job, timeline.end
         return finding_document(finding, timeline) | {
             "event": event,
             "host": os.uname().nodename,

@@ -9,6 +9,7 @@ from dstop.records.facts import ProcessEnd
 from dstop.records.sample import Sample
 from dstop.timeline.figures import derive
 from tests.support.cli import dstop_json
+from tests.support.findings import warnings_in
 from tests.support.guest.play import TIMEOUT_S, play
 from tests.support.guest.scenes import SCENES
 from tests.support.recordings import of_type, read
@@ -26,10 +27,6 @@ def played(tmp_path_factory):
 def live_report(played, scene):
     assert (played / f"{scene}.status").read_text() == "0", (played / f"{scene}.err").read_text()
     return json.loads((played / f"{scene}.json").read_text())
-
-
-def findings(report):
-    return {finding["id"]: finding for finding in report["findings"] if finding["severity"] != "info"}
 
 
 def recorded(played, scene):
@@ -62,7 +59,7 @@ def watch_until_half_is_gone(records):
     ],
 )
 def test_the_fault_is_named_and_leads(played, scene, finding_id, cause):
-    found = findings(live_report(played, scene))
+    found = warnings_in(live_report(played, scene))
     assert next(iter(found), None) == finding_id, found
     assert found[finding_id]["cause"] == cause, found
 
@@ -76,7 +73,7 @@ def test_the_recording_is_whole_and_tells_the_same(played, scene):
 
 
 def test_a_full_page_cache_is_no_warning(played):
-    assert findings(live_report(played, "page-cache")) == {}
+    assert warnings_in(live_report(played, "page-cache")) == {}
     host = of_type(Sample, recorded(played, "page-cache")[0])[-1].host
     assert host.memory_free_kib < host.memory_total_kib / 4 < host.cache_kib
 
@@ -84,12 +81,12 @@ def test_a_full_page_cache_is_no_warning(played):
 def test_a_job_outlives_its_workers_kill(played):
     report = live_report(played, "worker-oom")
     assert report["process"]["running"]
-    assert "worker" in findings(report)["oom-killed"]["summary"]
+    assert "worker" in warnings_in(report)["oom-killed"]["summary"]
 
 
 @pytest.mark.parametrize("scene", ["compaction", "old-compaction"])
 def test_case_d_gives_the_settings_and_the_command(played, scene):
-    finding = findings(live_report(played, scene))["sys-time-spike"]
+    finding = warnings_in(live_report(played, scene))["sys-time-spike"]
     assert "Transparent huge pages: enabled=always, defrag=always." in finding["evidence"]
     assert "transparent_hugepage/defrag" in finding["advice"]
     assert ("likely" in finding["summary"]) == SCENES[scene].old_kernel
@@ -99,8 +96,8 @@ def test_case_d_gives_the_settings_and_the_command(played, scene):
 def test_case_e_is_forecast_in_time_and_explained_afterwards(played, scene):
     report = live_report(played, scene)
     step = report["progress"]["phases"][-1]["steps"]
-    assert f"at step {step}" in findings(report)["oom-killed"]["summary"]
-    assert "--train_batch_size 64" in findings(report)["oom-forecast"]["advice"]
+    assert f"at step {step}" in warnings_in(report)["oom-killed"]["summary"]
+    assert "--train_batch_size 64" in warnings_in(report)["oom-forecast"]["advice"]
 
     records = recorded(played, scene)[0]
     halfway = watch_until_half_is_gone(records)

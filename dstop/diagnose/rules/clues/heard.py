@@ -124,7 +124,7 @@ class Heard:
 
 def _is_other_job(sighting: Sighting, timeline: Timeline) -> bool:
     """A node's Slurm log tells of all its jobs."""
-    if slurm_job := timeline.facts and timeline.facts.job.slurm_job:
+    if slurm_job := timeline.job and timeline.job.slurm_job:
         numbers = re.findall(r"(?:JOB|STEP|[Jj]ob|[Ss]tep|StepId=|\[) ?(\d{1,12})\b(?![-:])", sighting.line)
         return bool(numbers) and slurm_job not in numbers
     return timeline.end is None or timeline.end.code == 0

@@ -43,7 +43,7 @@ def is_throttled(timeline: Timeline) -> bool:
 
 
 def _advice(timeline: Timeline, quota: float) -> str:
-    job, wanted = timeline.facts.job if timeline.facts else None, max(2, round(quota * 2))
+    job, wanted = timeline.job, max(2, round(quota * 2))
     if job and job.slurm_job:
         command = f"sbatch --cpus-per-task={wanted}"
     elif job and job.in_container:

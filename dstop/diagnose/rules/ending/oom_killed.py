@@ -147,7 +147,7 @@ def _finding(proof: Proof, evidence: list[str], end: Exit) -> Finding:
 
     advice = f"{smaller_batch(timeline)}, or use fewer loader workers."
     if proof.at_limit:
-        under_slurm = (timeline.facts and timeline.facts.job.slurm_job) or end.line(Kind.SCHEDULER_OOM)
+        under_slurm = (timeline.job and timeline.job.slurm_job) or end.line(Kind.SCHEDULER_OOM)
         advice += f" Or raise the limit: `{'sbatch --mem=' if under_slurm else 'docker run --memory='}SIZE`."
     else:
         advice += " To see what else holds memory: `ps -eo rss,pid,comm --sort=-rss | head`."

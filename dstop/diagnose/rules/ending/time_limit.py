@@ -10,7 +10,6 @@ TIMEOUT_STATUS = 124  # of timeout(1)
 
 def explain(end: Exit) -> Finding | None:
     timeline, line = end.timeline, end.line(Kind.TIME_LIMIT)
-    job = timeline.facts.job if timeline.facts else None
     if line and line.origin == "history" and not timeline.end:
         return None  # a requeued job appends to the same file
     if line:
@@ -23,6 +22,6 @@ def explain(end: Exit) -> Finding | None:
         advice = "Give `timeout` longer, or start the job without it."
     else:
         return None
-    if job:
+    if job := timeline.job:
         why += f" after {text.duration(job.age_s + timeline.t)}"
     return end.finding("time-limit", "stopped", why, advice, line or end.line(Kind.SIGNAL), brief="out of time")

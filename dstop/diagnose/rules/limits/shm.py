@@ -47,6 +47,6 @@ class ShmExhausted(LimitRule):
 
 
 def _advice(timeline: Timeline) -> str:
-    if timeline.facts and not timeline.facts.job.in_container:
+    if timeline.job and not timeline.job.in_container:
         return "Look for leftovers with `ls -lhS /dev/shm`, or use fewer loader workers."
     return "Give the container more (`docker run --shm-size=8g`), or use fewer loader workers."

@@ -13,7 +13,7 @@ VARIABLE = "CUDA_VISIBLE_DEVICES"
 
 
 def find(timeline: Timeline, said: Said) -> Cause | None:
-    framework, job = timeline.framework, timeline.facts.job if timeline.facts else None
+    framework, job = timeline.framework, timeline.job
     unset = f"Start it without the variable: `env -u {VARIABLE} {job_command(timeline)}`."
     # A script can change the variable after it starts, and a context shows that it did.
     if job and framework and framework.gpu_build and not framework.gpu_context and machine_has_gpu(timeline):
@@ -40,6 +40,6 @@ def _hides_all(value: str, timeline: Timeline) -> bool:
     first = value.partition(",")[0].strip()
     if number := re.match(r"\+?([0-9]{1,9})", first):
         # Under Slurm the driver may show fewer cards to us than to the job.
-        counted = bool(timeline.gpus.cards) and not (timeline.facts and timeline.facts.job.slurm_job)
+        counted = bool(timeline.gpus.cards) and not (timeline.job and timeline.job.slurm_job)
         return counted and int(number[1]) > max(timeline.gpus.cards)
     return not first.startswith(("GPU-", "MIG-"))
