@@ -21,6 +21,8 @@ STALL_TIMES_PAUSE = 1.5  # the longest that the job has worked through without a
 STALL_KNOWN_GAPS = 3
 STALL_PATIENT_S = 600.0  # where silence may well be work
 STALL_STOPPED_S = 10.0
+AWAKE_LEAST_SHARE = 1 / 3  # of STALL_LEAST_S must be sampled, or else the machine was suspended
+AWAKE_LEAST_SAMPLES = 3  # or this many samples, if that is less
 EVENT_FILE_DELAY_S = 140.0
 
 ACTIVITY_WINDOW_S = 15.0

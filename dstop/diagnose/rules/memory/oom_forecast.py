@@ -10,6 +10,8 @@ from dstop.records.finding import Finding, Severity
 from dstop.timeline.figures import KIB, Figures
 from dstop.timeline.timeline import Timeline
 
+_RECENT_PHASES = 8  # enough for two epochs with their dev sets
+_BY_THE_HOUR_FROM_S = 7200.0
 _REWORDINGS = 100  # in the time that is left
 _LAST_WORDING_S = 2.0  # after this, a sample may catch the job while it is being torn down
 
@@ -76,7 +78,9 @@ def _is_the_job(timeline: Timeline, fall: Fall) -> bool:
 
 def _run_ends_first(timeline: Timeline, seconds: float) -> bool:
     epochs = timeline.epochs
-    trained = [phase for phase in epochs.phases[-8:] if phase.kind == "train" and phase.began_t and phase.finished]
+    trained = [
+        phase for phase in epochs.phases[-_RECENT_PHASES:] if phase.kind == "train" and phase.began_t and phase.finished
+    ]
     if len(trained) < 2 or epochs.total_epochs is None or trained[-1].epoch is None:
         return False
     epoch_s = (trained[-1].began_t or 0) - (trained[-2].began_t or 0)
@@ -85,7 +89,8 @@ def _run_ends_first(timeline: Timeline, seconds: float) -> bool:
 
 def _describe(timeline: Timeline, fall: Fall, seconds: float) -> Finding:
     latest, when = timeline.latest, f"out of memory in about {text.duration(max(seconds, 1))}"
-    pace = f"{text.size(fall.per_s * 3600)} an hour" if seconds > 7200 else f"{text.size(fall.per_s * 60)} a minute"
+    unit, unit_s = ("an hour", 3600) if seconds > _BY_THE_HOUR_FROM_S else ("a minute", 60)
+    pace = f"{text.size(fall.per_s * unit_s)} {unit}"
     if _is_the_job(timeline, fall):
         summary = f"{when}: the job grows by {pace}, and {text.size(latest.headroom_bytes)} is left"
         advice = (

@@ -89,9 +89,8 @@ def _announced_other_work(timeline: Timeline) -> bool:
 def _was_suspended(timeline: Timeline) -> bool:
     """A gap in the samples is time in which the job may not have run either."""
     last_s = min(progress.STALL_LEAST_S, timeline.duration_s)
-    return timeline.history.covered("processes", timeline.t - last_s, timeline.t) < min(
-        last_s / 3, timeline.interval_s * 3
-    )
+    sampled_s = timeline.history.covered("processes", timeline.t - last_s, timeline.t)
+    return sampled_s < min(progress.AWAKE_LEAST_SHARE * last_s, progress.AWAKE_LEAST_SAMPLES * timeline.interval_s)
 
 
 def _while_stopped(timeline: Timeline) -> Finding | None:
