@@ -25,7 +25,6 @@ Watch one training job, and learn why it is slow or why it died."""
 EXIT_STATUSES = """\
 exit status: 0 dstop did its work, 1 it could not, 2 a wrong call, 3 --fail-on was met"""
 
-COMMANDS = ("run", "replay", "report", "compare", "doctor", "demo", "completion")
 SHORTEST_INTERVAL_S, LONGEST_INTERVAL_S = 0.05, 60.0
 DEFAULTS: dict[str, Any] = {
     "pid": None,
@@ -67,9 +66,12 @@ class Parser(argparse.ArgumentParser):
 
 
 def parse(arguments: Sequence[str]) -> argparse.Namespace:
-    if arguments and arguments[0] not in COMMANDS:
-        _suggest_command(arguments[0])
-    return argparse.Namespace(**DEFAULTS | vars(build_parser().parse_args(arguments)))
+    try:
+        return argparse.Namespace(**DEFAULTS | vars(build_parser().parse_args(arguments)))
+    except UsageError as error:
+        if str(error).startswith("argument COMMAND:"):
+            _suggest_command(arguments[0])
+        raise
 
 
 def _suggest_command(word: str) -> None:
