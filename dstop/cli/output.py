@@ -1,6 +1,7 @@
 """What the commands share in printing their results."""
 
 import argparse
+import math
 import os
 import sys
 from collections.abc import Iterable
@@ -34,7 +35,8 @@ def write_page(page: "Page", options: argparse.Namespace, stream: TextIO) -> Non
     colour = stream.isatty() and not (
         options.no_color or os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
     )
-    write_text(render_plain(page, colour=colour), options, stream)
+    columns = os.get_terminal_size(stream.fileno()).columns if stream.isatty() else 0
+    write_text(render_plain(page, colour=colour, width=columns or math.inf), options, stream)
 
 
 def write_text(text: str, options: argparse.Namespace, stream: TextIO) -> None:
