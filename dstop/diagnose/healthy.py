@@ -12,6 +12,7 @@ _DOING: dict[PhaseKind, str] = {
     "metrics": "computing metrics",
 }
 _DRIVER_FAULTS = ("mismatch", "hung", "crashed", "failed")
+_QUIET_S, _QUIET_GAPS = 30.0, 3
 _SMOOTHING_S = 5.0
 _MOST_CARDS_NAMED = 4
 
@@ -36,14 +37,23 @@ def _activity(timeline: Timeline, t: float) -> str:
     place = _place(timeline, t)
     if phase is None:
         if epochs.source and epochs.source.kind:
-            return f"running{place}, no step printed yet"
+            return f"running{place}, no step seen yet"
         return f"running{place}, steps not visible"
     if phase.finished and (phase.ended_t is None or phase.ended_t <= t):
         return f"running{place}, done {_DOING[phase.kind]}{_of_epoch(phase)}"
     if phase.warm_up and phase.kind == "train" and figures.step == 0:
         return f"starting{place}"
+    if t >= timeline.t and (quiet_s := _quiet_s(timeline)):
+        return f"running{place}, no new step seen for {text.duration(quiet_s)}"
     rate = f", {text.rate(figures.steps_per_s)} steps/s" if figures.steps_per_s else ""
     return f"{_DOING[phase.kind]}{place}{rate}"
+
+
+def _quiet_s(timeline: Timeline) -> float | None:
+    """A silence that is too long to pass over, though it may be work or a buffer and not a stall."""
+    epochs = timeline.epochs
+    quiet_s = 0.0 if epochs.advanced_t is None else timeline.t - epochs.advanced_t
+    return quiet_s if quiet_s >= max(_QUIET_S, _QUIET_GAPS * (epochs.usual_gap_s or 0)) else None
 
 
 def _about_log(last: Phase | None) -> str:

@@ -7,6 +7,8 @@ from dstop.timeline.phase import EpochRow, Phase, Slowdown
 
 # Smaller differences are noise, and get no mark.
 MARKED_RATIO = 1.5
+# Output is held back in a buffer, or is in no format that dstop knows.
+NO_STEPS_HINT = "if the trainer prints steps, try `python -u` or --progress-regex"
 
 
 def _steps(phase: Phase | None) -> str:

@@ -9,7 +9,7 @@ from dstop import text
 from dstop.analysis import Analysis
 from dstop.records.finding import Finding
 from dstop.report.environment import environment
-from dstop.report.epoch_table import COLUMNS
+from dstop.report.epoch_table import COLUMNS, NO_STEPS_HINT
 from dstop.report.page import Block, Charts, Fields, Page, Section, Statement, Table, Verbatim
 from dstop.report.source import Source
 from dstop.report.verdict import caveats, verdict
@@ -133,7 +133,7 @@ def _steps(epochs: Epochs) -> Iterator[Field]:
     phase, source = epochs.current, epochs.source
     if phase is None:
         if source:
-            yield "Steps", f"none yet in {source.detail}" if source.kind else source.detail
+            yield "Steps", f"none seen yet in {source.detail}; {NO_STEPS_HINT}" if source.kind else source.detail
         return
     parts = [phase.kind if phase.epoch is None else f"epoch {phase.epoch}, {phase.kind}"]
     if phase.steps is not None:

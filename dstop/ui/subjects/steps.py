@@ -7,6 +7,7 @@ from bisect import bisect_left
 from dstop import text
 from dstop._ext.canvas import measure
 from dstop._ext.chart import greatest
+from dstop.report.epoch_table import NO_STEPS_HINT
 from dstop.ui.fit import DOT, clipped, flowed, joined, labelled, meter, strong
 from dstop.ui.ink import CRITICAL, MUTED, OTHER, PLAIN, STEPS
 from dstop.ui.scene import Scene
@@ -30,7 +31,7 @@ class StepsSubject(Subject):
             return None
         if source is None:
             return "looking for the trainer's output" if self.scene.view.growing else "no progress was recorded"
-        return f"no step printed yet; reading {self._source_names()[0]}" if source.kind else source.detail
+        return f"no step seen yet in {self._source_names()[0]}; {NO_STEPS_HINT}" if source.kind else source.detail
 
     def headlines(self) -> list[str]:
         scene, figures = self.scene, self.scene.figures
