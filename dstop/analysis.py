@@ -11,6 +11,8 @@ from dstop.records.sample import Sample
 from dstop.timeline.history import LIVE_ROWS
 from dstop.timeline.timeline import Timeline
 
+_TELLING = frozenset((Output, KernelLine, ProcessEnd, Finding))
+
 
 class Analysis:
     def __init__(self, capacity: int = LIVE_ROWS) -> None:
@@ -21,15 +23,10 @@ class Analysis:
         """How the records are split into calls makes no difference."""
         for record in records:
             self.timeline.add(record)
-            match record:
-                case Sample():
-                    self.diagnosis.check()
-                case Output(notable=True) | KernelLine():
-                    self.diagnosis.read_line(record.text)
-                case ProcessEnd():
-                    self.diagnosis.check(final=not record.worker)
-                case Finding():
-                    self.diagnosis.adopt(record)
+            if type(record) is Sample:
+                self.diagnosis.check()
+            elif type(record) in _TELLING:
+                self._tell_rules(record)
 
     def finish(self) -> None:
         """No more records will come."""
@@ -38,3 +35,12 @@ class Analysis:
     def restate(self, before_t: float) -> list[Record]:
         """The epochs and findings before `before_t`, for a file that holds no records from that time."""
         return [*self.timeline.epochs.restate(before_t), *self.diagnosis.restate(before_t)]
+
+    def _tell_rules(self, record: Record) -> None:
+        match record:
+            case Output(notable=True) | KernelLine():
+                self.diagnosis.read_line(record.text)
+            case ProcessEnd():
+                self.diagnosis.check(final=not record.worker)
+            case Finding():
+                self.diagnosis.adopt(record)

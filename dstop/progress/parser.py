@@ -62,13 +62,16 @@ class OutputParser:
         current = self._run.current
         skip_redraws = t is not None and current is not None and not current.needs_every_line
         chosen, last, has_gap = self._thinner.thin(data[:end], skip_redraws)
-        between_s = ages.at(1 - len(last) / end) if chosen else ages.oldest_s
-        records = self._read(chosen, t, Ages(ages.oldest_s, between_s))
-        records = [record for record in records if not isinstance(record, Output) or record.notable]
+        records: list[Record] = []
+        if chosen:
+            between_s = ages.at(1 - len(last) / end)
+            records = self._read(chosen, t, Ages(ages.oldest_s, between_s))
+            records = [record for record in records if not isinstance(record, Output) or record.notable]
+            ages = Ages(between_s, ages.newest_s)
         if has_gap:
             self.left_out_phases = True
             self._run.forget()
-        records += self._read(last, t, Ages(between_s, ages.newest_s))
+        records += self._read(last, t, ages)
         # A terminal gets no line end after a redraw, so its progress is read now, and its text once it is whole.
         for line in split_lines(self._unfinished) if peek and self._unfinished else ():
             self._read_line(line)
@@ -83,7 +86,8 @@ class OutputParser:
         records: list[Record] = []
         lines = split_lines(data) if data else []
         for number, line in enumerate(lines, 1):
-            self._run.late_s = ages.at(number / len(lines))
+            if ages is not JUST_NOW:
+                self._run.late_s = ages.at(number / len(lines))
             text = self._read_line(line)[:_LONGEST_OUTPUT]
             if not text:
                 continue
@@ -107,7 +111,7 @@ class OutputParser:
             rest = self._ask_dialects(text)
             if rest is None or rest == text:
                 break
-            if not _HAS_WORD.search(rest):
+            if not rest or not _HAS_WORD.search(rest):
                 return ""
             line = text = rest.strip()
         return line

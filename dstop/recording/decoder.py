@@ -27,8 +27,10 @@ def _tag(kind: type[msgspec.Struct]) -> str:
 
 
 _CONTROLS = Header | Delta | Check | Close
+_CONTROL_TYPES = frozenset(get_args(_CONTROLS))
 _TAGS = {kind: _tag(kind) for kind in get_args(Record)}
 _RECORD_TAGS = set(_TAGS.values())
+_STANDING_TAGS = {_TAGS[kind] for kind in STANDING}
 _KNOWN_TAGS = _RECORD_TAGS | {_tag(kind) for kind in get_args(_CONTROLS)}
 
 
@@ -49,9 +51,9 @@ class Decoder:
         """None for a line that says nothing new, or nothing that this version knows."""
         try:
             checked = self._check(line)
-            if isinstance(checked, Delta):
+            if type(checked) is Delta:
                 return self._decode_delta(checked)
-            return checked if isinstance(checked, Control) else self._decode_full(line)
+            return checked if type(checked) in _CONTROL_TYPES else self._decode_full(line)
         except (ValueError, OverflowError, RecursionError, msgspec.DecodeError) as error:
             tag = _tag_of(line)
             if tag is not None and tag not in _KNOWN_TAGS:
@@ -67,7 +69,7 @@ class Decoder:
     def _decode_full(self, line: bytes) -> Record | None:
         record: Record = self._decode(line)
         tag = _TAGS[type(record)]
-        if type(record) in STANDING:
+        if tag in _STANDING_TAGS:
             if self._standing_lines.get(tag) == line:
                 return None
             self._standing_lines[tag] = line

@@ -14,7 +14,6 @@ MOST_HELD_BYTES = 8 * 2**20  # more than the writer puts in a part
 _SALVAGE_STEP = 16
 _CHECK_LINE = re.compile(rb'^\{"type":"check","crc":(\d{1,10})\}\n', re.MULTILINE)
 _SIGNATURE_STARTS = tuple(SIGNATURE[:length] for length in range(1, len(SIGNATURE)))
-_BEFORE_SIGNATURE = re.compile(b"(?=%b)" % re.escape(SIGNATURE))
 
 
 class Mark(Enum):
@@ -95,7 +94,8 @@ class Inflater:
             elif is_plain:
                 yield piece
             else:
-                for data in _BEFORE_SIGNATURE.split(piece):
+                continued, *begun = piece.split(SIGNATURE)
+                for data in (continued, *(SIGNATURE + part for part in begun)):
                     yield from self._inflate(data)
             piece = self._read()
 

@@ -22,7 +22,7 @@ FREE_EXPANSION_BYTES = 2 * 2**20
 MOST_BAD_LINES = 100_000
 _DAMAGES_NAMED = 5
 _BATCH_LINES = 512
-_IN_ORDER = (Sample, GpuSample, ProcessTable, Resources, Progress)
+_IN_ORDER = frozenset((Sample, GpuSample, ProcessTable, Resources, Progress))
 _HEADER_LINE = re.compile(rb'\{[^\n]{0,200}"type"\s*:\s*"dstop-recording"')
 
 
@@ -139,19 +139,20 @@ class RecordingReader:
     def _admit(self, record: Record) -> bool:
         if not self._has_header:
             self._require_header()
-        if isinstance(record, Start):
+        if type(record) is Start:
             self._start = self._start or record
             self._in_other_run |= record.unix_time != self._start.unix_time
         if self._in_other_run:
             return False
-        if isinstance(record, _IN_ORDER) and record.t is not None:
-            if record.t < self._newest_t.get(type(record), record.t):
+        kind, t = type(record), record.t
+        if kind in _IN_ORDER and t is not None:
+            if t < self._newest_t.get(kind, t):
                 self._skip("in which time runs backwards")
                 return False
-            self._newest_t[type(record)] = record.t
-            if self._in_damage and isinstance(record, Sample):
+            self._newest_t[kind] = t
+            if self._in_damage and kind is Sample:
                 self._in_damage = False
-                self._damages[-1] = (self._damages[-1][0], record.t)
+                self._damages[-1] = (self._damages[-1][0], t)
         return True
 
     def _skip_long_line(self) -> None:

@@ -89,13 +89,18 @@ class Timeline:
         return core_system_percent(*pair) if pair else b""
 
     def add(self, record: Record) -> None:
+        # These three come every second, and `type` tells them several times faster than `match`.
+        if type(record) is Sample:
+            self._add_sample(record)
+        elif type(record) is GpuSample:
+            self.gpus.add(record)
+        elif type(record) is Progress:
+            self.epochs.add(record)
+        else:
+            self._add_rare(record)
+
+    def _add_rare(self, record: Record) -> None:
         match record:
-            case Sample():
-                self._add_sample(record)
-            case GpuSample():
-                self.gpus.add(record)
-            case Progress():
-                self.epochs.add(record)
             case Output():
                 self._add_output(record)
             case ProcessTable():
@@ -108,11 +113,6 @@ class Timeline:
                 self.t = max(self.t, record.t)
             case KernelLine():
                 self.kernel_lines.append(record)
-            case _:
-                self._set(record)
-
-    def _set(self, record: Record) -> None:
-        match record:
             case Resources():
                 self.resources = record
             case Start():

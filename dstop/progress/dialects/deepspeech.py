@@ -61,12 +61,12 @@ class DeepSpeech:
             loss = optional_float(last["loss"]) if step else None
             elapsed_s = seconds(last["elapsed"])
             run.report(State(kind, int(last["epoch"]), step, None, elapsed_s, loss, dataset=last["dataset"]))
-        for last in _TEST_RECORD.finditer(line):
+        for last in _TEST_RECORD.finditer(line) if "Test" in line else ():
             run.report(State("test", None, int(last["step"]), None, seconds(last["elapsed"]), dataset=self._test_set))
         if last is None:
             return "" if _STUMP.match(line) and line.startswith(("Epoch", "Test")) and "oss" not in line else None
         rest = line[last.end() :]
-        return "" if _STUMP.match(rest) else rest
+        return "" if not rest or _STUMP.match(rest) else rest
 
     def _read_message(self, line: str, run: Sequence) -> str | None:
         if " epoch " in line and (match := _ANNOUNCEMENT.search(line)):

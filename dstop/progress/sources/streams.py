@@ -119,10 +119,12 @@ def as_new_run(records: list[Record]) -> list[Record]:
 
 
 def _noting_steps(stream: Stream, records: list[Record], t: float) -> list[Record]:
-    if any(isinstance(record, Progress) and record.step is not None for record in records):
-        if stream.stepped_t is None:
-            stream.first_stepped_t = t
-        stream.stepped_t = t
+    for record in records:
+        if type(record) is Progress and record.step is not None:
+            if stream.stepped_t is None:
+                stream.first_stepped_t = t
+            stream.stepped_t = t
+            break
     return records
 
 
