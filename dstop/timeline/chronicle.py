@@ -55,6 +55,7 @@ class Chronicle:
             # Steps that were seen together with the end of the phase before began at a time that nobody knows.
             elif self._moved_t is not None and (self._moved_t < at if news.step else news.phase == "train"):
                 phase.start_clock(self._moved_t)
+                phase.may_open_with_pause = True
 
         for earlier in (self.current, *ledger.by_kind["train"][-1:]):
             if earlier and not earlier.finished and not _is_interrupted(earlier, phase):

@@ -12,6 +12,8 @@ _DETAILED_POINTS = 5
 _SHORTEST_S = 1e-3
 # A phase whose start was missed still gets a time, at its own rate, if all but this share of it was timed.
 _MOST_UNTIMED = 0.1
+# The first steps held a pause if they seem to have taken so much longer than the next ones.
+_PAUSE_TIMES, _SHORTEST_PAUSE_S = 3.0, 2.0
 
 
 class Phase(Struct, eq=False):
@@ -40,6 +42,7 @@ class Phase(Struct, eq=False):
     timed_s: float | None = None  # elapsed_s, finer where that is known
     clock_t: float | None = None  # the moment from which the curve's seconds count
     clock_is_true: bool = False  # ... and that is when the phase began
+    may_open_with_pause: bool = False  # ... or rather when the phase before it ended
     has_printed_time: bool = False
 
     @property
@@ -121,6 +124,8 @@ class Phase(Struct, eq=False):
                 self.start_clock(at - self.timed_s)
                 return
             self.clock_t, self.curve = at, Curve()
+        if self.may_open_with_pause and self.curve and (self.steps or 0) > self.curve.last_step:
+            self.clock_t += self._drop_opening_pause(at - self.clock_t)
         seconds = max(at - self.clock_t, 0.0)
         self._extend_curve(seconds, from_start=self.clock_is_true)
         if self.clock_is_true:
@@ -129,6 +134,18 @@ class Phase(Struct, eq=False):
             untimed, steps = self.curve.first_step - self.first_step, self.steps - self.first_step
             if 0 <= untimed <= _MOST_UNTIMED * steps and untimed < steps:
                 self.elapsed_s = self.timed_s = round(seconds * steps / (steps - untimed), 3) or None
+
+    def _drop_opening_pause(self, seconds: float) -> float:
+        """A silent evaluation or a save between two epochs belongs to neither. The phase's second line shows it."""
+        curve, self.may_open_with_pause = self.curve, False
+        opening_s = curve.seconds_between(curve.first_step, curve.last_step) or 0.0
+        step_s = (seconds - opening_s) / ((self.steps or 0) - curve.last_step)
+        stepping_s = step_s * (curve.last_step - self.first_step)
+        pause_s = opening_s - stepping_s
+        if stepping_s <= 0 or pause_s < max(_SHORTEST_PAUSE_S, (_PAUSE_TIMES - 1) * stepping_s):
+            return 0.0
+        curve.shift(-pause_s)
+        return pause_s
 
     def _extend_curve(self, seconds: float, from_start: bool) -> None:
         if self.steps is None or self.estimated or self.steps < self.first_step:

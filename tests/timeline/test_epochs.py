@@ -387,3 +387,13 @@ def test_one_finished_epoch_is_the_best_and_not_one_whose_start_was_missed():
         run.print((count - 29) / 5 + epoch, f"epoch {epoch} step {step + 1}/50 loss 0.4\n")
     rows = run.until(32).rows()
     assert [row.epoch for row in rows if row.train_slowdown and row.train_slowdown.is_best] in ([1], [2])
+
+
+@pytest.mark.parametrize(("pause_s", "slower", "seconds"), [(60, 1, 30), (0, 4, 120)])
+def test_a_pause_between_epochs_of_plain_lines_slows_neither(pause_s, slower, seconds):
+    run = Run()
+    for step in range(1, 31):
+        run.print(step - 0.5, f"epoch 1 step {step}/30 loss 0.4\n")
+    for step in range(1, 31):
+        run.print(29.5 + pause_s + slower * step, f"epoch 2 step {step}/30 loss 0.4\n")
+    assert [phase.elapsed_s for phase in run.until(160).phases] == pytest.approx([30, seconds], abs=1)

@@ -23,6 +23,7 @@ ALLOWANCE_PER_S = 32 * KIB
 LARGEST_ALLOWANCE = 4096 * KIB
 SMALL_READ = 4 * KIB  # always allowed
 BUFFER = 4 * KIB  # a program that does not flush its output writes at least so much at once
+LATEST_READ_S = 0.5  # after its tick, on a busy machine
 MARK = 48  # so many bytes are read twice, to tell a file that has grown from one that was rewritten
 
 _LINE_END = re.compile(rb"[\r\n]")
@@ -146,8 +147,7 @@ class FileStream(Stream):
         self._came_in_block = size >= BUFFER
         unread_s = 0.0 if self._read_t is None else t - self._read_t
         newest_s = time.time() - self._written_at
-        if not 0 <= newest_s <= unread_s:
-            newest_s = 0.0
+        newest_s = min(newest_s, unread_s) if 0 <= newest_s <= unread_s + LATEST_READ_S else 0.0
         oldest_s = newest_s + max(self._written_at - written_before, 0.0)
         return Ages(oldest_s if was_buffered else min(oldest_s, unread_s), newest_s)
 
