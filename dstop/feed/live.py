@@ -156,7 +156,7 @@ class LiveFeed(Feed):
             if brief and due == settings.duration_s:
                 self._framework.settle(FRAMEWORK_PATIENCE_S)
                 self._progress.settle(HISTORY_PATIENCE_S)
-            t = round(max(_now() - origin, due if self._collector.alive else t + 0.001), 3)
+            t = round(1000 * max(_now() - origin, due if self._collector.alive else t + 0.001)) / 1000
 
     def _next_due(self, t: float) -> float:
         """Ticks keep to whole intervals; after a delay, those that were missed are not made up for."""

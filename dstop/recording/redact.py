@@ -23,7 +23,7 @@ from dstop.records.sample import ProcessTable, Resources, Sample
 SHORTEST_KNOWN_SECRET = 6  # a shorter one, such as "1", would be found in harmless places
 MOST_TEXT_IN_A_RECORD = 100_000  # keeps its line within the reader's limit, even if all of it needs escaping
 _OWN_WORDS = ("id", "cause", "role", "signal", "state", "soname")  # fields that hold only dstop's own vocabulary
-_FREQUENT = frozenset((Sample, GpuSample, Progress, ProcessTable, Resources))  # as a rule, only their numbers change
+_FREQUENT = frozenset((GpuSample, Progress, ProcessTable, Resources))  # as a rule, only their numbers change
 _HARMLESS_REMEMBERED = 32
 
 
@@ -39,6 +39,8 @@ class Redactor:
 
     def line(self, record: Record) -> bytes:
         """The redacted record as JSON."""
+        if not _text_fields(type(record)):
+            return msgspec.json.encode(record)
         if type(record) not in _FREQUENT:
             return msgspec.json.encode(self.redact(record))
         try:
