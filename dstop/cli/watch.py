@@ -45,6 +45,7 @@ def watch(
         interval_s=options.interval,
         duration_s=options.duration or (ONCE_DURATION_S if once else None),
         log=source_log or options.log,
+        log_kind="run" if options.command == "run" else "log",
         progress_regex=options.progress_regex,
         record=options.record,
         screen=screen,

@@ -19,6 +19,7 @@ from dstop.collect.gpu.watcher import GpuWatcher
 from dstop.errors import DstopError
 from dstop.feed.base import Feed
 from dstop.progress.reader import ProgressReader
+from dstop.progress.sources.stream import StreamKind
 from dstop.records import Record
 from dstop.records.base import Start
 from dstop.records.facts import ProcessEnd
@@ -44,6 +45,7 @@ class Settings(Struct, frozen=True):
     duration_s: float | None = None
     slurm_job: str | None = None
     log: str | None = None
+    log_kind: StreamKind = "log"
     progress_regex: str | None = None
     record: str | None = None  # "" for the default name
     screen: bool = False
@@ -65,7 +67,8 @@ class LiveFeed(Feed):
         with ExitStack() as opened:
             collector = Collector(pid, settings.interval_s, slurm_job=settings.slurm_job)
             self._collector = opened.enter_context(closing(collector))
-            self._progress = opened.enter_context(closing(ProgressReader(settings.log, settings.progress_regex)))
+            progress = ProgressReader(settings.log, settings.progress_regex, settings.log_kind)
+            self._progress = opened.enter_context(closing(progress))
             self._gpus = opened.enter_context(closing(GpuWatcher(settings.interval_s)))
             self._framework = opened.enter_context(closing(FrameworkWatcher()))
             self._backlog: Backlog | None = None

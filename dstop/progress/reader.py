@@ -12,7 +12,7 @@ from dstop.progress.parser import OutputParser
 from dstop.progress.plan import hides_progress_bar, read_plan, tells_as_much
 from dstop.progress.sources.discovery import Discovery, Outlet, advice, open_event_files
 from dstop.progress.sources.file import FileStream
-from dstop.progress.sources.stream import Stream
+from dstop.progress.sources.stream import Stream, StreamKind
 from dstop.progress.sources.streams import Streams, as_new_run
 from dstop.records import Record
 from dstop.records.progress import Plan, ProgressSource
@@ -40,11 +40,11 @@ class _Found(NamedTuple):
 
 
 class ProgressReader:
-    def __init__(self, log: str | None, regex: str | None) -> None:
+    def __init__(self, log: str | None, regex: str | None, log_kind: StreamKind = "log") -> None:
         OutputParser(regex)  # so that a bad pattern is refused now
         self._streams = Streams()
         if log is not None:
-            self._follow_log(log, regex)
+            self._follow_log(log_kind, log, regex)
         self._discovery = Discovery(regex)
         self._search: Errand[_Found] = Errand("sources")
         self._searched_t = -math.inf
@@ -96,9 +96,9 @@ class ProgressReader:
         """If this run prints no steps, those in its log are an earlier run's."""
         return None if self._plan and hides_progress_bar(self._plan) else self._streams.lead
 
-    def _follow_log(self, log: str, regex: str | None) -> None:
+    def _follow_log(self, kind: StreamKind, log: str, regex: str | None) -> None:
         try:
-            stream = FileStream("log", log.encode(errors="replace").decode(), log, regex)
+            stream = FileStream(kind, log.encode(errors="replace").decode(), log, regex)
         except OSError as error:
             raise DstopError(f"cannot read progress from {log}: {error.strerror}") from None
         self._streams.follow(stream.identity, stream)

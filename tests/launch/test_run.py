@@ -12,7 +12,7 @@ import pytest
 
 from tests.support.cli import DSTOP, dstop, dstop_json, wait_for
 from tests.support.processes import has_ended
-from tests.support.reading import epoch_lines
+from tests.support.reading import bar, epoch_lines
 
 # It prints more than any pipe holds once the file `go` exists, and then leaves the file `done`.
 PATIENT = "echo $$ > pid; until [ -e go ]; do sleep 0.05; done; seq 100000; touch done"
@@ -91,6 +91,12 @@ def test_a_slow_reader_loses_nothing_and_a_closed_one_harms_nothing(start, tmp_p
     assert [monitor.stdout.readline() for _ in range(50_000)][-1] == b"50000\n"
     monitor.stdout.close()
     assert monitor.wait() == 0
+
+
+def test_a_trainer_that_ends_before_it_is_looked_at_is_still_known_to_be_run(tmp_path):
+    result = dstop("--json", "run", "--", "echo", bar(0, 9), cwd=tmp_path)
+    report, _ = json.JSONDecoder().raw_decode(result.stderr)
+    assert (report["progress"]["source"], report["progress"]["phases"][0]["steps"]) == ("run", 9)
 
 
 def test_a_log_that_cannot_grow_is_reported_and_the_trainer_goes_on(start, tmp_path):

@@ -43,8 +43,6 @@ class Streams:
                     self.follow(identity, outlet.open())
         for identity, stream in list(self._streams.items()):
             stream.writers = wanted[identity].writers if identity in wanted else []
-            if identity in wanted and wanted[identity].kind == "run":
-                stream.kind = "run"
             if len(self._streams) > MOST_STREAMS and not stream.writers and stream.kind != "log":
                 self.lead = None if stream is self.lead else self.lead
                 self._streams.pop(identity).close()
