@@ -64,7 +64,7 @@ def whole(value: float | None) -> int | None:
 
 
 def _process(timeline: Timeline) -> Document:
-    job, end = timeline.facts.job if timeline.facts else None, timeline.end
+    job, end = timeline.job, timeline.end
     return {
         "pid": job.pid if job else None,
         "name": job.name if job else None,

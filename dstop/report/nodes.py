@@ -12,10 +12,10 @@ from dstop.report.page import Charts, Page, Section, Statement, Table, Tone
 from dstop.report.run import finding_statement
 from dstop.report.source import Source
 from dstop.report.verdict import caveats, verdict
+from dstop.timeline.figures import MIB
 
 # A node differs when a figure is off from the other nodes' by this factor, and by more than the figure's floor.
 DIFFERING_RATIO = 1.3
-MIB = 1 << 20
 
 
 @dataclass(frozen=True)

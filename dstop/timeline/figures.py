@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from dstop.records.sample import TICKS_PER_SECOND, CgroupCounters, Sample
 
-KIB = 1024
+KIB, MIB, GIB = 1024, 1024**2, 1024**3
 _NO_CGROUP = CgroupCounters()
 
 

@@ -9,13 +9,12 @@ from msgspec.structs import replace
 from dstop import text
 from dstop.records.gpu import GpuProcess
 from dstop.records.sample import TICKS_PER_SECOND, ProcessCounters, ProcessTable
-from dstop.timeline.figures import KIB
+from dstop.timeline.figures import GIB, KIB
 from dstop.timeline.gpus import LARGEST, Gpus
 
 MAX_ROWS = 256
 FEWEST_PEERS = 3  # of two that differ, neither is the odd one
 SHORTEST_SPAN_S = 0.5  # over less, a single clock tick looks like a difference
-GIB = 1024**3
 
 _ODD_STATES = {"T": "stopped", "t": "stopped", "Z": "ended", "D": "waiting on disk"}
 

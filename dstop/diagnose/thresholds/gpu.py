@@ -1,10 +1,10 @@
 """When a job counts as not on its GPU, or as held back on it."""
 
-MIB = 1024**2
+from dstop.timeline.figures import GIB, MIB
 
 # A CUDA context with no model in it. Users' reports show 43 to 93 MiB; large cards take several hundred.
 BARE_CONTEXT_BYTES = 300 * MIB
-LARGEST_CONTEXT_BYTES = 1024 * MIB  # the limit instead, when the job's files show that it cannot use the card
+LARGEST_CONTEXT_BYTES = GIB  # the limit instead, when the job's files show that it cannot use the card
 WORKING_PERCENT = 0.5  # the job's mean share of a card from which it computes there
 CERTAINLY_WORKING_PERCENT = 5.0  # a desktop's flicker can be credited to a job that only holds a context
 WORKING_WINDOW_S = 60.0

@@ -1,6 +1,6 @@
 """Thresholds for slow epochs, stalls and a job that will not exit."""
 
-MIB = 1024**2
+from dstop.timeline.figures import MIB
 
 STARTING_S = 180.0
 

@@ -2,16 +2,15 @@
 
 from dstop import text
 from dstop._ext.chart import greatest
-from dstop.timeline.figures import KIB
+from dstop.timeline.figures import KIB, MIB
 from dstop.timeline.history import MAX
 from dstop.ui.fit import DOT, first_that_fits, flowed, labelled, paragraph, spread, strong
 from dstop.ui.ink import CRITICAL, MEMORY, MUTED, OTHER, PLAIN, WARNING
 from dstop.ui.subjects.subject import Gauge, Plot, Subject, gauges, inset, round_top, share_of, short_size
 
-_MIB = KIB**2
 _PRESSURE_CELLS = 16
 _NOTABLE_PRESSURE_PERCENT = 10
-_NOTABLE_TRAFFIC_BYTES_PER_S = _MIB
+_NOTABLE_TRAFFIC_BYTES_PER_S = MIB
 
 
 class MemorySubject(Subject):
@@ -36,7 +35,7 @@ class MemorySubject(Subject):
     def plots(self, rows: int) -> list[Plot]:
         resident, swapped = self.scene.trace("resident_bytes", MAX), self.scene.trace("job_swap_bytes", MAX)
         limit = self.scene.figures.limit_bytes or self.scene.timeline.latest.limit_bytes
-        top = round_top(greatest(resident), 16 * _MIB, limit)
+        top = round_top(greatest(resident), 16 * MIB, limit)
         chart = self.blank_chart(rows, top)
         chart.area(resident, MEMORY.ramp)
         chart.solid(swapped, WARNING.fill)

@@ -5,11 +5,12 @@ from typing import Literal
 from dstop.diagnose.rules.cpu.baseline import Baseline
 from dstop.diagnose.rules.situation import reaches
 from dstop.diagnose.thresholds import cpu, memory
+from dstop.timeline.figures import KIB, MIB
 from dstop.timeline.timeline import Timeline
 
 Cause = Literal["compaction", "reclaim", "swap", "page-faults", "huge-pages", "thread-contention"]
 
-_PAGE_BYTES, _HUGE_PAGE_BYTES = 4096, 2 * 1024**2
+_PAGE_BYTES, _HUGE_PAGE_BYTES = 4 * KIB, 2 * MIB
 _SWITCHES = ("voluntary_switches_per_s", "involuntary_switches_per_s")
 
 

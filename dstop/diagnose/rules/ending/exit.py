@@ -41,8 +41,7 @@ class Exit(Struct):
     @property
     def root_pids(self) -> set[int]:
         """The process that was watched, and the one whose end was the job's."""
-        facts, end = self.timeline.facts, self.timeline.end
-        return {process.pid for process in (facts.job if facts else None, end) if process}
+        return {process.pid for process in (self.timeline.job, self.timeline.end) if process}
 
     @property
     def status_signal(self) -> str | None:
