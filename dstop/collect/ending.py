@@ -4,9 +4,9 @@ from collections import deque
 from typing import NamedTuple
 
 from dstop.collect.exits import Exit
+from dstop.records.facts import TIMEOUT_STATUS
 
 RECENT_S = 15.0  # a wrapper ends soon after the trainer, unless it has more to do
-TIMEOUT_STATUS = 124  # of timeout(1), which says more than the signal that it sent
 ORDINARY_SIGNALS = ("SIGTERM", "SIGPIPE")  # pools end their workers this way
 
 
@@ -45,4 +45,5 @@ class Ending:
 
 
 def _weight(end: _End) -> tuple[bool, ...]:
+    """The status of timeout(1) says more than the signal that it sent."""
     return end.exit.code == TIMEOUT_STATUS, end.is_lead, end.exit.signal is not None

@@ -2,6 +2,8 @@
 
 from dstop.records.base import Tagged, Value
 
+TIMEOUT_STATUS = 124  # how timeout(1) exits when its time ran out
+
 
 class JobFacts(Value, frozen=True):
     pid: int

@@ -3,9 +3,8 @@
 from dstop import text
 from dstop.diagnose.rules.clues.kind import Kind
 from dstop.diagnose.rules.ending.exit import Exit
+from dstop.records.facts import TIMEOUT_STATUS
 from dstop.records.finding import Finding
-
-TIMEOUT_STATUS = 124  # of timeout(1)
 
 
 def explain(end: Exit) -> Finding | None:
