@@ -163,7 +163,9 @@ def _add_watching(parser: argparse.ArgumentParser, log_help: str = "read progres
 
 def _add_report(parser: argparse.ArgumentParser) -> None:
     _add_file(parser, "files", nargs="+", help="a recording or a saved log; - is standard input")
-    formats = parser.add_argument_group("format (default: text)").add_mutually_exclusive_group()
+    formats = parser.add_argument_group(
+        "format (default: text, or as OUT's suffix says)"
+    ).add_mutually_exclusive_group()
     for name, purpose in (
         ("json", "for scripts"),
         ("markdown", "to paste into a forum"),

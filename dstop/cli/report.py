@@ -16,12 +16,16 @@ from dstop.report.nodes import nodes_document, nodes_page
 from dstop.report.run import run_page
 from dstop.report.source import Source
 
+FORMATS_BY_SUFFIX = {".json": "json", ".md": "markdown", ".csv": "csv", ".html": "html"}
+
 
 def run(options: argparse.Namespace) -> int:
     inputs = [*options.files, *filter(None, [options.kernel_log])]
     if inputs.count("-") > 1:
         raise UsageError("standard input can be read only once")
     _protect_inputs(options.output, inputs)
+    if options.format == "text" and options.output:
+        options.format = FORMATS_BY_SUFFIX.get(os.path.splitext(options.output)[1], "text")
     kernel_lines = load_kernel_lines(options.kernel_log) if options.kernel_log else []
     read = partial(load, regex=options.progress_regex, kernel_lines=kernel_lines)
 

@@ -67,3 +67,11 @@ def test_a_kernel_log_explains_a_recordings_end(tmp_path):
     assert dstop_json("report", recording)["findings"][0]["id"] == "ended-unexplained"
     explained = dstop_json("report", recording, "--kernel-log", kernel_log)["findings"]
     assert [finding["id"] for finding in explained if finding["severity"] != "info"] == ["oom-killed"]
+
+
+@pytest.mark.parametrize(
+    ("name", "flags", "start"), [("a.html", [], "<!"), ("a.md", [], "#"), ("a.md", ["--json"], "{")]
+)
+def test_the_outputs_suffix_gives_the_format_unless_a_flag_does(tmp_path, name, flags, start):
+    dstop("report", SLOW_LOG, "-o", tmp_path / name, *flags)
+    assert (tmp_path / name).read_text().startswith(start)
