@@ -18,7 +18,7 @@ from dstop.records.facts import Facts
 from dstop.records.gpu import GpuSample
 from dstop.records.notable import NOTABLE_WORDS
 from dstop.records.progress import Plan, Progress
-from dstop.records.sample import ProcessTable, Resources, Sample
+from dstop.records.sample import ProcessTable, Resources
 
 SHORTEST_KNOWN_SECRET = 6  # a shorter one, such as "1", would be found in harmless places
 MOST_TEXT_IN_A_RECORD = 100_000  # keeps its line within the reader's limit, even if all of it needs escaping
