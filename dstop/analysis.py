@@ -11,6 +11,7 @@ from dstop.records.sample import Sample
 from dstop.timeline.history import LIVE_ROWS
 from dstop.timeline.timeline import Timeline
 
+# Of the records other than samples, those that the rules are told of. `type` is several times faster than `match`.
 _TELLING = frozenset((Output, KernelLine, ProcessEnd, Finding))
 
 

@@ -76,11 +76,14 @@ class Family:
     def _new_pids(self, before: int) -> list[int]:
         now = self._last_pid = self._census.last_pid() or before
         late = self._late
-        self._late = [] if now == before else list(range(max(now - LATE_PIDS, before if now > before else 0), now + 1))
+        wrapped = now < before
+        self._late = [] if now == before else list(range(max(now - LATE_PIDS, 0 if wrapped else before), now + 1))
         if 0 <= now - before <= MOST_PROBES:
             return [*late, *range(before + 1, now + 1)]
         listed = procfs.list_numbers("/proc")
-        return late + [pid for pid in listed if (before < pid <= now if before < now else not now < pid <= before)]
+        if wrapped:
+            return late + [pid for pid in listed if pid > before or pid <= now]
+        return late + [pid for pid in listed if before < pid <= now]
 
     def _search(self) -> list[int]:
         """From scratch: down the kernel's lists of children where it has them, else through all processes."""

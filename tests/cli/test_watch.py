@@ -23,8 +23,7 @@ for epoch in itertools.count():
 @pytest.fixture
 def trainer(spawn, tmp_path):
     log = tmp_path / "train.log"
-    with log.open("w") as output:
-        process = spawn([sys.executable, "-c", TRAINER], stdout=output, stderr=output)
+    process = spawn([sys.executable, "-c", TRAINER], log)
     wait_for(lambda: "epoch 1 " in log.read_text(), "the second epoch")
     return process
 

@@ -23,7 +23,7 @@ class HelperProcess:
 
     def __init__(self) -> None:
         with contextlib.ExitStack() as their_ends, contextlib.ExitStack() as our_ends:
-            lifeline, self._lifeline = _pipe(their_ends, our_ends)
+            lifeline, _ = _pipe(their_ends, our_ends)  # our end is only ever closed
             requests, self._requests = _pipe(their_ends, our_ends)
             self.replies, replies = _pipe(our_ends, their_ends)
             descriptors = (lifeline, requests, replies)

@@ -26,7 +26,7 @@ class Bar(Struct):
     rate: int | None  # as printed: either per second or in seconds
     postfix: str
     before: str  # text that the bar was glued to
-    after: str
+    after: str = ""
 
 
 def find_bars(line: str) -> list[Bar]:
@@ -45,8 +45,9 @@ def find_bars(line: str) -> list[Bar]:
         total = _amount(meter["total"]) if meter["total"] else None
         unit = meter["unit"].strip().removeprefix("s/").removesuffix("/s")
         before = "" if "%|" in head else head
-        elapsed_s, rate = seconds(meter["elapsed"]), None if meter["rate"] == "?" else _amount(meter["rate"])
-        bars.append(Bar(label, _amount(meter["step"]), total, elapsed_s, unit, rate, meter["postfix"], before, ""))
+        elapsed_s = seconds(meter["elapsed"])
+        rate = None if meter["rate"] == "?" else _amount(meter["rate"])
+        bars.append(Bar(label, _amount(meter["step"]), total, elapsed_s, unit, rate, meter["postfix"], before))
         start = meter.end()
     if bars:
         bars[-1].after = line[start:]

@@ -75,7 +75,7 @@ class Discovery:
         if not status or not stat.S_ISFIFO(status.st_mode) or not stages:
             return None
         for reader in _readers(target):
-            logs = (self._file("tee", link) for link in _written_by(reader, beside=pid))
+            logs = (self._file("tee", written) for written in _written_by(reader, beside=pid))
             if outlet := next(filter(None, logs), None) or self._follow(reader, 1, stages - 1):
                 return outlet
         return None
