@@ -64,7 +64,7 @@ class Backlog(Encoder):
     def save(self, job_name: str, restate: Callable[[float], list[Record]]) -> Path:
         """Write a new recording. `restate` gives the records that stand in for all before a time."""
         with self._saving:
-            path, file = files.create("", job_name)
+            path, file = files.create_anywhere(job_name)
             try:
                 with file, open(file.fileno(), "wb", closefd=False) as buffered:
                     buffered.writelines(self._parts(restate))

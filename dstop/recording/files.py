@@ -10,7 +10,7 @@ from pathlib import Path
 from dstop.errors import DstopError
 
 
-def create(requested: str, job_name: str) -> tuple[Path, FileIO]:
+def create(requested: str, job_name: str, folder: str = "") -> tuple[Path, FileIO]:
     """With nothing requested, the name comes from the job and the time, and is numbered if it is taken."""
     if requested:
         path = Path(os.path.expanduser(requested.replace("%h", os.uname().nodename)))
@@ -19,8 +19,16 @@ def create(requested: str, job_name: str) -> tuple[Path, FileIO]:
         raise DstopError(f"{path} exists already; dstop never writes over a file, so choose another name")
     name = re.sub(r"[^A-Za-z0-9_.]+", "-", job_name.removesuffix(".py"))[:40].strip("-.") or "job"
     stem = f"dstop-{name}-{time.strftime('%Y%m%d-%H%M%S')}"
-    paths = (Path(f"{stem}.jsonl.gz" if n == 1 else f"{stem}-{n}.jsonl.gz") for n in itertools.count(1))
+    paths = (Path(folder, f"{stem}.jsonl.gz" if n == 1 else f"{stem}-{n}.jsonl.gz") for n in itertools.count(1))
     return next((path, file) for path in paths if (file := _create(path)))
+
+
+def create_anywhere(job_name: str) -> tuple[Path, FileIO]:
+    """For what would otherwise be lost: in the working folder, or else at home."""
+    try:
+        return create("", job_name)
+    except DstopError:
+        return create("", job_name, os.path.expanduser("~"))
 
 
 def _create(path: Path) -> FileIO | None:

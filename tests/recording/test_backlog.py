@@ -104,3 +104,10 @@ def test_saving_to_a_full_disk_is_an_error_and_can_be_tried_again(backlog):
         backlog.save("job", None)
     assert os.listdir() == []
     assert len(of_type(Sample, saved(backlog))) == 61
+
+
+def test_where_the_working_folder_takes_no_file_it_is_saved_at_home(backlog, tmp_path, monkeypatch):
+    fill(backlog, SimulatedRun(5))
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.chdir("/proc")
+    assert backlog.save("job", None).parent == tmp_path
