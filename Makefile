@@ -13,8 +13,9 @@ setup: .venv/.built ## Make .venv and build the extension
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
 	touch $@
 
+# A fresh install has just built the extension.
 .venv/.built: .venv/.installed setup.py $(wildcard ext/*)
-	$(BIN)/python setup.py --quiet build_ext --inplace
+	$(if $(filter .venv/.installed,$?),,$(BIN)/python setup.py --quiet build_ext --inplace)
 	touch $@
 
 demo: setup ## Watch a small bundled training job
@@ -24,7 +25,7 @@ test: setup ## Run the tests that need only Python and gcc
 	$(BIN)/pytest -n 2 --ignore tests/system
 
 test-system: setup ## Run the tests that need tmux, QEMU, real trainers and more; a missing tool fails
-	$(BIN)/pytest tests/system
+	$(BIN)/pytest -n 2 --dist loadfile tests/system
 
 lint: setup ## Run ruff, cython-lint, mypy and import-linter
 	$(BIN)/ruff check .
