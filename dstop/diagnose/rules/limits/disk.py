@@ -1,11 +1,11 @@
 """disk-full: a file system that the job writes to is running out."""
 
-import shlex
 from collections import defaultdict, deque
 
 from msgspec import Struct, field
 
 from dstop import text
+from dstop.diagnose.rules.advice import quoted
 from dstop.diagnose.rules.depletion import Depletion
 from dstop.diagnose.rules.limits.limit import LimitRule, new_depletion, outlook
 from dstop.diagnose.rules.limits.shm import ShmExhausted
@@ -81,7 +81,7 @@ def _is_short(space: Space, disk: _Disk) -> bool:
 
 
 def _describe(space: Space, disk: _Disk) -> Finding:
-    free, path = text.size(space.free_kib * KIB), shlex.quote(space.path)
+    free, path = text.size(space.free_kib * KIB), quoted(space.path)
     summary = f"{_NAMES[space.role]} has {free} left{outlook(disk.free)}"
     evidence = [f"{space.path} is on a file system of {text.size(space.total_kib * KIB)}, with {free} free."]
     if disk.largest_save_kib >= KIB:
