@@ -14,8 +14,8 @@ from dstop.records.facts import ProcessEnd
 from dstop.records.progress import Output
 from dstop.records.sample import ProcessTable, Sample
 
-# Damage that spans the border of two parts then costs less than five minutes.
-PART_S = 120.0
+# Damage that spans the border of two parts then costs less than five minutes, at a long interval too.
+PART_S, LONGEST_PART_S = 120.0, 150.0
 PART_TEXT_BYTES = 2**20
 # A command of thousands of words is repeated less often, so that it cannot outweigh the samples.
 TEXT_PER_REPEATED_BYTE = 4
@@ -41,7 +41,7 @@ class Encoder:
         self._output = OutputBudget()
         self._standing: dict[type, bytes] = {}
         self._key_frames: dict[str, KeyFrame] = {}
-        self._t = 0.0
+        self._t = self._interval_s = 0.0
         self._part = Part(0.0, ())
         self._deflater = Deflater()
         self._text_since_repeat = 0
@@ -79,7 +79,9 @@ class Encoder:
             yield record
 
     def _is_part_full(self) -> bool:
-        return self._t - self._part.began_t >= PART_S or self._deflater.text_bytes >= PART_TEXT_BYTES
+        span_s = self._t - self._part.began_t
+        is_long = span_s >= PART_S or (span_s > 0 and span_s + self._interval_s > LONGEST_PART_S)
+        return is_long or self._deflater.text_bytes >= PART_TEXT_BYTES
 
     def _begin_part(self) -> list[bytes]:
         """Give its first lines."""
@@ -98,7 +100,7 @@ class Encoder:
     def _line(self, record: Record) -> bytes:
         line, kind = self._redactor.line(record), type(record)
         if isinstance(record, Sample):
-            self._t = record.t
+            self._t, self._interval_s = record.t, record.t - self._t
         if kind in _DELTA_CODED:
             return self._as_delta(_DELTA_CODED[kind], line)
         if kind in STANDING and not (isinstance(record, ProcessEnd) and record.worker):

@@ -13,7 +13,7 @@ from dstop.records.base import Start
 from dstop.records.facts import Facts, ProcessEnd
 from dstop.records.gpu import GpuInventory
 from dstop.records.sample import Sample
-from tests.support.recordings import of_type, read, record
+from tests.support.recordings import of_type, read, record, record_to
 from tests.support.synthetic import SimulatedRun
 
 RUN = SimulatedRun(600, cores=2, gpus=1).end(code=0)
@@ -65,6 +65,13 @@ def test_damage_costs_five_minutes_at_most_and_makes_nothing_up(data, harm):
         assert lost <= 300
         assert set(map(repr, records)) <= sound
         assert not lost or re.fullmatch(r"damaged data from \d+:\d\d to (\d+:\d\d|the end)", *reader.skipped)
+
+
+def test_damage_across_two_parts_costs_five_minutes_at_most_at_a_long_interval(tmp_path):
+    data = record_to(tmp_path / "slow.gz", SimulatedRun(3540, interval_s=59).ticks()).read_bytes()
+    borders = [match.start() for match in re.finditer(re.escape(SIGNATURE), data)]
+    records, _ = read(data[: borders[3] + 20] + data[borders[5] - 20 :])
+    assert 0 < (61 - len(of_type(Sample, records))) * 59 <= 300
 
 
 @pytest.mark.parametrize("place", [0, 3, 40])
