@@ -130,4 +130,4 @@ def _progress_signal(pids: list[int], log: str | None) -> Signal:
     if source.kind is None:
         problem, _, remedy = source.detail.partition(": ")
         return Signal("progress", "progress", False, problem, remedy or None)
-    return Signal("progress", "progress", True, f"{source.kind}: {source.detail}")
+    return Signal("progress", "progress", True, f"from {source.detail}")

@@ -26,7 +26,7 @@ def test_a_job_with_a_log_on_a_simulated_gpu(spawn, tmp_path):
     page = doctor("--pid", job.pid, **NvmlDouble(tmp_path, [Card()], version="418.56").environment)
     assert re.search(r"✔ driver +418\.56, 1 card \(simulated\)", page)
     assert re.search(r"✔ the job's share of GPU 0", page)
-    assert re.search(r"✔ progress +file: .*train\.log", page)
+    assert re.search(r"✔ progress +from .*train\.log", page)
 
 
 def test_what_is_missing_has_a_reason_and_a_remedy(spawn, tmp_path):
