@@ -17,6 +17,8 @@ from dstop.timeline.timeline import Timeline
 _EARLIEST = 0.9
 # The rules take a while to import, and the screen's first frame should not wait for them.
 _FIRST_LOOK_T = 0.9
+# Some seconds of delay matter little hours into a run, and the rules are a third of the time that a report takes.
+_DOZE_FROM_S, _DOZE_PERIODS = 3600.0, 3
 
 
 class _Streak(Struct):
@@ -91,6 +93,8 @@ class Diagnosis:
                 found = () if rule.ends_with_job and timeline.end else rule.check(timeline)
                 if found or runner.streaks:
                     self._follow(runner, found, final)
+                elif rule.may_doze and now > _DOZE_FROM_S:
+                    runner.due_t += rule.period_s * (_DOZE_PERIODS - 1)
         self._at_attach = timeline.samples < 2
 
     def adopt(self, finding: Finding) -> None:

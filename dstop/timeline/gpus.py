@@ -33,16 +33,12 @@ class Gpu(Struct):
     readings: Track[GpuReading]  # for what is not a number: other programs, basis, note, fault
     latest: GpuFigures  # blank while the driver does not answer
     used_by_job: bool = False  # now or earlier
+    fault: str | None = None  # of the newest reading
 
     @property
     def basis(self) -> Basis:
         reading = self.readings.latest
         return reading.basis if reading else "unavailable"
-
-    @property
-    def fault(self) -> str | None:
-        reading = self.readings.latest
-        return reading.fault if reading else None
 
     @property
     def others(self) -> list[GpuProcess]:
@@ -123,7 +119,7 @@ class Gpus:
         for index, reading in {reading.index: reading for reading in sample.readings}.items():
             if card := self.cards.get(index):
                 reading = _bounded_reading(reading)
-                card.latest = _derive(reading)
+                card.latest, card.fault = _derive(reading), reading.fault
                 card.readings.append(t, reading)
                 card.history.append(begin, t, card.latest)
                 if not card.used_by_job and any(process.in_job for process in reading.processes):

@@ -119,3 +119,9 @@ def test_starvation_points_at_what_holds_the_job_up():
     finding = found(SimulatedRun(90, gpu_percent=12, system_cores=8, user_cores=0.3).analyse(), "gpu-starved")
     assert "in the kernel" in finding.summary
     assert "feature_cache" not in finding.advice
+
+
+def test_a_rule_that_dozes_in_a_long_watch_still_speaks():
+    run = SimulatedRun(3900).at(3800, other_gpu_percent=60, other_gpu_memory_kib=2**20, gpu_percent=35)
+    (finding,) = (finding for finding in run.analyse().diagnosis.findings if finding.id == "gpu-contended")
+    assert 3800 <= finding.t < 3830

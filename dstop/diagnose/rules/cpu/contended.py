@@ -13,6 +13,7 @@ _WINDOW_S = cpu.CONTENDED_WINDOW_S
 
 class CpuContended(Rule):
     period_s = 3.0
+    may_doze = True
     raise_after_s = cpu.CONTENDED_RAISE_AFTER_S
     clear_after_s = cpu.CLEAR_AFTER_S
     ends_with_job = True

@@ -12,6 +12,7 @@ _WINDOW_S = cpu.IO_WINDOW_S
 
 class IoBound(Rule):
     period_s = 3.0
+    may_doze = True
     raise_after_s = cpu.IO_RAISE_AFTER_S
     clear_after_s = cpu.CLEAR_AFTER_S
     ends_with_job = True

@@ -12,6 +12,7 @@ from dstop.timeline.timeline import Timeline
 
 class GpuMismatch(Rule):
     period_s = 10.0
+    may_doze = True
     raise_after_s = gpu.MISMATCH_AFTER_S
     clear_after_s = gpu.WORKING_WINDOW_S
     at_a_glance = True

@@ -12,6 +12,7 @@ from dstop.timeline.timeline import Timeline
 
 class SmallBatch(Rule):
     period_s = 10.0
+    may_doze = True
     clear_after_s = gpu.STARVED_CLEAR_S
     at_a_glance = True
     ends_with_job = True

@@ -13,6 +13,7 @@ from dstop.timeline.timeline import Timeline
 
 class GpuStarved(Rule):
     period_s = 5.0
+    may_doze = True
     raise_after_s = gpu.STARVED_AFTER_S
     clear_after_s = gpu.STARVED_CLEAR_S
     at_a_glance = True

@@ -20,6 +20,7 @@ _CAUSES = {
 
 class GpuThrottled(Rule):
     period_s = 5.0
+    may_doze = True
     raise_after_s = gpu.THROTTLED_AFTER_S
     clear_after_s = gpu.THROTTLED_CLEAR_S
     at_a_glance = True

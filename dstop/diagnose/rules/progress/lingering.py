@@ -11,6 +11,7 @@ from dstop.timeline.timeline import Timeline
 
 class FinishedNotExited(Rule):
     period_s = 5.0
+    may_doze = True
     raise_after_s = progress.LINGERING_S
     clear_after_s = progress.LINGERING_S
     ends_with_job = True

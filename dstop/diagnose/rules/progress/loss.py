@@ -18,6 +18,7 @@ _FILES_NAMED = 3
 
 class LossNotFinite(Rule):
     period_s = 3.0
+    may_doze = True
     clear_after_s = progress.LOSS_CLEAR_AFTER_S
 
     def __init__(self) -> None:
